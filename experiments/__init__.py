@@ -1,0 +1,1 @@
+"""Short, readable studies on the public API."""

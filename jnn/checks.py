@@ -1,0 +1,73 @@
+"""Checks on arguments, with messages that name the argument and the fix."""
+
+import numbers
+from collections.abc import Collection
+from types import ModuleType
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+AnyArray = jax.Array | np.ndarray
+
+
+def is_concrete(*trees: Any) -> bool:
+    """Whether values can be read, which they cannot under `jit`, `vmap` or `grad`."""
+    return not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
+
+
+def known_true(condition: Any) -> bool:
+    """Whether `condition` holds, counting a traced one as unknown."""
+    return is_concrete(condition) and bool(condition)
+
+
+def host_or_traced(*arrays: Any) -> tuple[ModuleType, list[Any]]:
+    """NumPy and the arrays on the host or, if any is traced, `jax.numpy` and JAX arrays.
+
+    One-off preparation is best done on the host, which has float64 and compiles nothing.
+    """
+    xp = np if is_concrete(arrays) else jnp
+    return xp, [xp.asarray(array) for array in arrays]
+
+
+def real_array(name: str, value: Any) -> AnyArray:
+    """`value` as an array of real numbers, left on its device and in its dtype."""
+    if not isinstance(value, np.ndarray | jax.Array):
+        try:
+            value = np.asarray(value) if is_concrete(value) else jnp.asarray(value)
+        except ValueError as error:
+            raise ValueError(f"{name} must be one array, but its rows differ in shape") from error
+    if value.dtype.kind not in "biuf" and not jnp.issubdtype(value.dtype, jnp.floating):
+        raise TypeError(f"{name} must hold real numbers, not {value.dtype}")
+    return np.asarray(value) if isinstance(value, np.ndarray) else value
+
+
+def require_finite(name: str, array: AnyArray) -> None:
+    if is_concrete(array) and not (finite := np.isfinite(array)).all():
+        index = tuple(int(i) for i in np.unravel_index(np.argmin(finite), finite.shape))
+        raise ValueError(
+            f"{name} holds NaN or infinity, first at index {index}; drop or fill those values"
+        )
+
+
+def require_choice(name: str, value: Any, choices: Collection[Any]) -> None:
+    if value not in list(choices):
+        listed = ", ".join(repr(choice) for choice in choices)
+        raise ValueError(f"{name} must be one of {listed}, not {value!r}")
+
+
+def require_count(name: str, value: Any, least: int = 1) -> None:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
+        raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}")
+
+
+def as_key(key: Any, purpose: str) -> jax.Array:
+    """One typed random key, from a typed or a raw one."""
+    if getattr(key, "dtype", None) == np.uint32 and key.ndim == 1:
+        return jax.random.wrap_key_data(key)
+    if isinstance(key, jax.Array) and jnp.issubdtype(key.dtype, jax.dtypes.prng_key):
+        if key.ndim:
+            raise ValueError(f"{purpose} takes one key, not {key.size}; use jax.vmap over keys")
+        return key
+    raise ValueError(f"{purpose} needs a random key: pass key=jax.random.key(0)")

@@ -1,0 +1,26 @@
+"""Random permutations without a sort, which XLA is slow at on a CPU."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Int
+
+_WORDS_OF_COINS = 2  # 64 rounds, each of which moves half of the items
+
+
+def permutation(key: jax.Array, size: int) -> Int[Array, " size"]:
+    """0 to `size` − 1 in random order, the same on every device.
+
+    This is the swap-or-not shuffle of Hoang, Morris and Rogaway. A round pairs x with
+    pivot − x (mod size), and a coin for each pair decides whether the two change places.
+    """
+    pivot_key, coin_key = jax.random.split(key)
+    pivots = jax.random.randint(pivot_key, (32 * _WORDS_OF_COINS,), 0, size, jnp.int32)
+    coins = jax.random.bits(coin_key, (_WORDS_OF_COINS, size), jnp.uint32)
+
+    def swap_or_not(turn: jax.Array, places: jax.Array) -> jax.Array:
+        partners = pivots[turn] - places
+        partners = jnp.where(partners < 0, partners + size, partners)
+        words = coins[turn // 32].at[jnp.maximum(places, partners)].get(mode="promise_in_bounds")
+        return jnp.where((words >> jnp.uint32(turn % 32)) & 1, partners, places)
+
+    return jax.lax.fori_loop(0, len(pivots), swap_or_not, jnp.arange(size, dtype=jnp.int32))

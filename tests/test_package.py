@@ -1,0 +1,30 @@
+import subprocess
+import sys
+
+import jnn
+
+
+def run(code):
+    return subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
+
+
+def test_help_does_not_load_jax():
+    code = (
+        "import sys, jnn.cli; jnn.cli.main(['--help']); print({'jax', 'numpy'} & set(sys.modules))"
+    )
+    assert run(code).stdout.endswith("set()\n")
+
+
+def test_importing_everything_changes_no_jax_setting():
+    code = """
+import jax, flax.nnx
+before = dict(jax.config.values)
+import jnn
+[getattr(jnn, name) for name in jnn.__all__]
+print({name for name, value in before.items() if jax.config.values[name] != value})
+"""
+    assert run(code).stdout == "set()\n"
+
+
+def test_every_public_name_is_documented():
+    assert [name for name in jnn.__all__ if not getattr(jnn, name).__doc__] == []
