@@ -1,0 +1,106 @@
+import re
+from functools import partial
+
+import jax
+import numpy as np
+import pytest
+
+from jnn import backend, hopfield
+from tests.hopfield.oracle import noisy, spins
+
+PATTERNS = spins(0, 6, 7, 9)
+CUES = noisy(1, PATTERNS, 12, 0.3)
+
+
+def hebb_by_hand(patterns):
+    count, units = patterns.shape
+    return (patterns.T @ patterns - count * np.eye(units, dtype=np.float32)) / units
+
+
+RULES = ["hebb", "pseudo_inverse", hebb_by_hand]
+
+
+def assert_agree(a, b):
+    np.testing.assert_allclose(a.energy, b.energy, rtol=1e-5)
+    for field in ("states", "sweeps", "converged", "cycled"):
+        np.testing.assert_array_equal(getattr(a, field), getattr(b, field), strict=True)
+
+
+@pytest.mark.parametrize("update", ["sequential", "random", "synchronous"])
+def test_jit_and_nested_vmap_agree_with_the_plain_call(update):
+    net, cues = hopfield.store(PATTERNS), CUES.reshape(3, 4, 7, 9)
+    clamp = np.arange(9) < 2
+    recall = partial(hopfield.recall, update=update, key=jax.random.key(0), clamp=clamp)
+    plain = recall(net, cues)
+    assert plain.states.shape == cues.shape
+    assert plain.states.dtype == np.float32
+    assert_agree(jax.jit(recall)(net, cues), plain)
+    assert_agree(jax.vmap(jax.vmap(partial(recall, net)))(cues), plain)
+
+
+def test_vmap_over_clamps_alone():
+    net, clamps = hopfield.store(PATTERNS), spins(2, 12, 7, 9) > 0
+    mapped = jax.vmap(lambda clamp: hopfield.recall(net, CUES[0], clamp=clamp))(clamps)
+    assert_agree(mapped, hopfield.recall(net, np.broadcast_to(CUES[0], CUES.shape), clamp=clamps))
+
+
+@pytest.mark.parametrize("rule", RULES)
+@pytest.mark.parametrize("tuning", [backend.CPU, backend.ACCELERATOR])
+def test_store_and_recall_under_vmap_over_pattern_sets(rule, tuning, monkeypatch):
+    monkeypatch.setattr(backend, "CPU", tuning)
+    sets = spins(3, 3, 6, 7, 9)
+    sets[1, 1] = sets[1, 0]
+
+    def study(patterns):
+        return hopfield.recall(hopfield.store(patterns, rule), CUES)
+
+    one_by_one = jax.tree.map(lambda *a: np.stack(a), *map(study, sets))
+    assert_agree(jax.jit(jax.vmap(study))(sets), one_by_one)
+
+
+def test_vmap_over_keys_gives_each_its_own_order():
+    recall = partial(hopfield.recall, hopfield.store(PATTERNS), spins(4, 12, 7, 9), "random")
+    keys = jax.random.split(jax.random.key(0), 2)
+    mapped = jax.vmap(lambda key: recall(key=key))(keys)
+    assert (mapped.states[0] != mapped.states[1]).any()
+    np.testing.assert_array_equal(mapped.states[1], recall(key=keys[1]).states)
+
+
+def test_other_values_of_the_same_shape_compile_nothing(compilations):
+    hopfield.recall(hopfield.store(PATTERNS), CUES)
+    with compilations() as seen:
+        hopfield.recall(hopfield.store(-PATTERNS[::-1]), -CUES, max_sweeps=7)
+    assert seen == []
+
+
+def test_float64_mode_changes_nothing():
+    net = hopfield.store(PATTERNS)
+    plain = hopfield.recall(net, CUES, "random", key=jax.random.key(0))
+    with jax.enable_x64():
+        assert_agree(hopfield.recall(net, CUES, "random", key=jax.random.key(0)), plain)
+
+
+def test_the_gradient_of_the_energy_for_the_weights_is_hebbian():
+    state = spins(0, 5)
+    gradient = jax.grad(lambda w: hopfield.energy(hopfield.from_weights(w), state))(
+        np.zeros((5, 5))
+    )
+    np.testing.assert_allclose(gradient, -0.5 * (np.outer(state, state) - np.eye(5)))
+
+
+@pytest.mark.parametrize("platform", ["cuda", "tpu"])
+@pytest.mark.parametrize("rule", RULES)
+def test_lowers_for_accelerators_with_every_product_at_full_precision(platform, rule, monkeypatch):
+    monkeypatch.setattr(backend, "CPU", backend.ACCELERATOR)
+    recall = jax.jit(partial(hopfield.recall, update="random", key=jax.random.key(0)))
+    exported = jax.export.export(recall, platforms=[platform])(hopfield.store(PATTERNS, rule), CUES)
+    products = re.findall(r"stablehlo\.dot_general.*", exported.mlir_module())
+    assert products
+    assert all("precision = [HIGHEST, HIGHEST]" in product for product in products)
+
+
+def test_a_hebbian_net_needs_no_square_matrix():
+    net = hopfield.store(np.ones((3, 50_000), np.int8))
+    cues = jax.ShapeDtypeStruct((4, 50_000), np.float32)
+    memory = jax.jit(hopfield.recall).lower(net, cues).compile().memory_analysis()
+    assert memory.temp_size_in_bytes + memory.argument_size_in_bytes < 50_000**2 / 100
