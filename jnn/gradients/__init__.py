@@ -1,0 +1,1 @@
+"""Gradients by hand and by autodiff, and the tools that compare them."""

@@ -1,0 +1,85 @@
+"""Manual against automatic differentiation: cost and accuracy on one model."""
+
+import time
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+
+from jnn.gradients.checker import full_precision, in_float64
+from jnn.gradients.methods import Batch, Objective, checked_problem, compiled_value_and_grad
+from jnn.layers.base import Layer, Params
+from jnn.layers.context import Context
+from jnn.losses import Loss
+from jnn.tables import ShownAsTable, Table
+from jnn.timing import Timing, duration, measure
+
+
+@dataclass(frozen=True)
+class Cost:
+    timing: Timing
+    compile_time: float
+    """Seconds to trace and compile."""
+    memory: int
+    """Bytes that the compiled program needs for its results and intermediate values."""
+    error: float
+    """The relative distance of its gradient from that of `jax.grad` in float64."""
+
+
+@dataclass(frozen=True, repr=False)
+class Comparison(ShownAsTable):
+    manual: Cost
+    autodiff: Cost
+
+    def table(self) -> Table:
+        rows = [
+            [
+                name,
+                duration(cost.timing.median),
+                duration(cost.timing.spread),
+                duration(cost.compile_time),
+                f"{cost.memory / 1e6:.4g} MB",
+                f"{cost.error:.1e}",
+            ]
+            for name, cost in vars(self).items()
+        ]
+        ratio = self.manual.timing.median / self.autodiff.timing.median
+        header = ["method", "time", "spread", "compile", "memory", "error against float64"]
+        return Table(header, rows, [f"Manual takes {ratio:.2f} times as long as autodiff."])
+
+
+def compare_methods(
+    model: Layer,
+    loss: Loss,
+    params: Params,
+    x: Any,
+    y: Any,
+    context: Context | None = None,
+    repeats: int | None = None,
+) -> Comparison:
+    """Time, compile time, memory and rounding error of a gradient by each method."""
+    objective, batch = checked_problem(model, loss, params, x, y, 0, context)
+    params, batch = jax.device_put((params, batch))
+    with full_precision():
+        wide = in_float64((params, batch))
+        exact = _flat(compiled_value_and_grad(objective, *wide, "autodiff")[1])
+
+    def cost(method: str) -> Cost:
+        def gradient(objective: Objective, params: Params, batch: Batch) -> Params:
+            return objective.value_and_grad(params, batch, method)[1]
+
+        start = time.perf_counter()  # a new function, so that no cache hides the compilation
+        compiled = jax.jit(gradient).lower(objective, params, batch).compile()
+        compile_time = time.perf_counter() - start
+        timing = measure(compiled, objective, params, batch, repeats=repeats)
+        sizes: Any = compiled.memory_analysis()
+        error = np.linalg.norm(_flat(timing.result) - exact) / (np.linalg.norm(exact) or 1)
+        memory = sizes.temp_size_in_bytes + sizes.output_size_in_bytes
+        return Cost(timing, compile_time, memory, float(error))
+
+    return Comparison(cost("manual"), cost("autodiff"))
+
+
+def _flat(gradients: Params) -> np.ndarray:
+    return np.concatenate([np.asarray(g, np.float64).ravel() for g in jax.tree.leaves(gradients)])

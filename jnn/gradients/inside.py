@@ -1,0 +1,127 @@
+"""Looking inside a backward pass."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jnn.checks import is_concrete
+from jnn.gradients.methods import Batch, Objective, checked_problem
+from jnn.layers.base import Layer, Params
+from jnn.layers.context import Context
+from jnn.layers.watching import Log, watched
+from jnn.losses import Loss
+from jnn.specs import Record, static
+from jnn.tables import ShownAsTable, Table, by_path
+
+
+class Signals(ShownAsTable, Record):
+    """One manual pass, layer by layer. Each tuple runs from the input to the output."""
+
+    paths: tuple[str, ...] = static()
+    activations: tuple[Any, ...]
+    """Each layer's output."""
+    deltas: tuple[Any, ...]
+    """The gradient of the mean loss for that output."""
+    gradient_norms: tuple[Array | None, ...]
+    """The norm of the gradient for the layer's parameters, if it has any."""
+
+    def table(self) -> Table:
+        columns = map(root_mean_square, self.activations), map(root_mean_square, self.deltas)
+        numbers = zip(*columns, self.gradient_norms, strict=True)
+        rows = [[path, *map(_shown, row)] for path, row in zip(self.paths, numbers, strict=True)]
+        return Table(["layer", "output rms", "δ rms", "gradient norm"], rows)
+
+
+def signals(
+    model: Layer, loss: Loss, params: Params, x: Any, y: Any, context: Context | None = None
+) -> Signals:
+    """Every layer's output, δ and gradient norm, from the hand-written backward pass."""
+    objective, batch = checked_problem(model, loss, params, x, y, 0, context)
+    return _signals(objective, params, batch)
+
+
+@jax.jit
+def _signals(objective: Objective, params: Params, batch: Batch) -> Signals:
+    log = Log()
+    objective._replace(model=watched(objective.model, log)).backprop(params, batch)
+    visits = [visit for visit in log.forward if visit.is_innermost]
+    return Signals(
+        tuple(visit.path for visit in visits),
+        tuple(visit.output for visit in visits),
+        tuple(visit.d_output for visit in visits),
+        tuple(_norm(_flat(visit.d_params)) if visit.d_params else None for visit in visits),
+    )
+
+
+class Alignment(ShownAsTable, Record):
+    """How the manual gradient of each layer with trainable parameters lies to the true one."""
+
+    paths: tuple[str, ...] = static()
+    angles: Array
+    """In degrees: under 90, a small step goes downhill. NaN where either gradient is zero."""
+    norm_ratios: Array
+    """The manual gradient's norm over the true one's."""
+
+    def table(self) -> Table:
+        rows = [
+            [path, _shown(self.angles[..., i]), _shown(self.norm_ratios[..., i])]
+            for i, path in enumerate(self.paths)
+        ]
+        return Table(["layer", "angle, degrees", "norm ratio"], rows)
+
+
+def alignment(
+    model: Layer, loss: Loss, params: Params, x: Any, y: Any, context: Context | None = None
+) -> Alignment:
+    """The angle and norm ratio from a surrogate backward to `jax.grad`. It works under `jit`."""
+    objective, batch = checked_problem(model, loss, params, x, y, 0, context)
+    return _alignment(objective, params, batch)
+
+
+@jax.jit
+def _alignment(objective: Objective, params: Params, batch: Batch) -> Alignment:
+    manual, true = (
+        by_path(objective.value_and_grad(params, batch, method)[1])
+        for method in ("manual", "autodiff")
+    )
+    log = Log()
+    watched(objective.model, log).forward(params, batch.x, batch.context)
+    layers = [visit.path for visit in log.forward if visit.is_innermost]
+    owned: dict[str, list[str]] = {}
+    for path, free in by_path(objective.model.trainable(params)).items():
+        if free:
+            owner = next((p for p in layers if path.startswith(f"{p}/")), objective.model.name)
+            owned.setdefault(owner, []).append(path)
+
+    angles, ratios = [], []
+    for paths in owned.values():
+        a, b = (_flat([gradients[path] for path in paths]) for gradients in (manual, true))
+        ratios.append(_norm(a) / _norm(b))
+        a, b = a / _norm(a), b / _norm(b)
+        # Unlike an arc cosine, this keeps its digits at small angles.
+        angles.append(jnp.degrees(2 * jnp.arctan2(_norm(a - b), _norm(a + b))))
+    return Alignment(tuple(owned), jnp.array(angles), jnp.array(ratios))
+
+
+def root_mean_square(tree: Any) -> float | None:
+    values = [np.asarray(leaf, np.float64).ravel() for leaf in jax.tree.leaves(tree)]
+    return float(np.sqrt(np.mean(np.concatenate(values) ** 2))) if values else None
+
+
+def _flat(tree: Any) -> Array:
+    return jnp.concatenate([leaf.ravel() for leaf in jax.tree.leaves(tree)])
+
+
+def _norm(values: Array) -> Array:
+    """Scaled first, since the square of a vanishing gradient underflows."""
+    largest = abs(values).max()
+    return largest * jnp.linalg.norm(values / jnp.where(largest > 0, largest, 1))
+
+
+def _shown(number: Any) -> str:
+    if number is None:
+        return "-"
+    return f"{float(number):.3g}" if is_concrete(number) and np.ndim(number) == 0 else "..."

@@ -1,0 +1,141 @@
+"""Attention, and the modern Hopfield lookup that is the same computation."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jnn.checks import require_count
+from jnn.layers.activations import softmax_backward
+from jnn.layers.base import Layer, Params, require_axes, require_width
+from jnn.layers.context import Context, sequence_mask
+from jnn.layers.dense import affine, affine_gradients, as_rows
+from jnn.layers.initializers import Initializer, affine_params, sampler
+
+_INPUTS = ("query", "key", "value")
+
+
+def attend(
+    q: Array, k: Array, v: Array, beta: float, allowed: Array | None = None
+) -> tuple[Array, tuple]:
+    """softmax(β QKᵀ) V, over the last two axes."""
+    scores = (beta * q) @ k.mT
+    if allowed is not None:
+        scores = jnp.where(allowed, scores, jnp.finfo(scores.dtype).min)
+    p = jax.nn.softmax(scores)
+    return p @ v, (q, k, v, p, allowed)
+
+
+def attend_backward(saved: tuple, beta: float, delta: Array) -> tuple[Array, Array, Array]:
+    """With S = P ⊙ (δVᵀ − Σ δVᵀ ⊙ P): ∂Q = βSK, ∂K = βSᵀQ and ∂V = Pᵀδ."""
+    q, k, v, p, allowed = saved
+    d_scores = softmax_backward(p, delta @ v.mT)
+    if allowed is not None:
+        d_scores = jnp.where(allowed, d_scores, 0)
+    return beta * (d_scores @ k), beta * (q.mT @ d_scores).mT, (delta.mT @ p).mT
+
+
+class Attention(Layer):
+    """Multi-head self-attention on (batch, time, features) (Vaswani et al. 2017).
+
+    Each head is softmax(QKᵀ/√d) V, where Q, K and V are dense maps of the input, and a fourth
+    map joins the heads. No step attends to padding or, if `causal`, to a later step.
+    """
+
+    heads: int
+    causal: bool = False
+    head_features: int | None = None
+    """d; by default the input's features divided among the heads."""
+    initializer: Initializer = "lecun"
+
+    def __post_init__(self) -> None:
+        require_count("heads", self.heads)
+        if self.head_features is not None:
+            require_count("head_features", self.head_features)
+        sampler(self.initializer)
+
+    def init(self, key: Array, x: Array) -> Params:
+        require_axes(self, x, "batch", "time", "features")
+        width = x.shape[-1]
+        if self.head_features is None and width % self.heads:
+            raise ValueError(
+                f"heads={self.heads} must divide {width} features; or set head_features"
+            )
+        split = (self.heads, self.head_features or width // self.heads)
+        inner, (out_key, *keys) = split[0] * split[1], jax.random.split(key, 4)
+        out = affine_params(out_key, (inner, width), self.initializer)
+        params = {"out": out | {"kernel": out["kernel"].reshape(*split, width)}}
+        for name, own_key in zip(_INPUTS, keys, strict=True):
+            flat = affine_params(own_key, (width, inner), self.initializer)
+            params[name] = jax.tree.map(lambda a: a.reshape(*a.shape[:-1], *split), flat)
+        return params
+
+    def forward(self, params: Params, x: Array, context: Context) -> tuple[Array, tuple]:
+        require_axes(self, x, "batch", "time", "features")
+        require_width(self, x, len(params["query"]["kernel"]))
+        mask = sequence_mask(context, x)
+        allowed = None if mask is None else mask[:, None, None, :]
+        if self.causal:
+            earlier = jnp.tri(x.shape[1], dtype=bool)[None, None]
+            allowed = earlier if allowed is None else allowed & earlier
+        maps = _as_dense(params)
+        q, k, v = (self._split(affine(maps[name], x)) for name in _INPUTS)
+        heads, saved = attend(q, k, v, q.shape[-1] ** -0.5, allowed)
+        joined = _join(heads)
+        return affine(maps["out"], joined), (x, joined, saved)
+
+    def backward(self, params: Params, saved: tuple, delta: Array) -> tuple[Params, Array]:
+        x, joined, attended = saved
+        maps = _as_dense(params)
+        d_maps = {"out": affine_gradients(maps["out"], joined, delta)}
+        d_heads = self._split(delta @ maps["out"]["kernel"].T)
+        d_qkv = attend_backward(attended, d_heads.shape[-1] ** -0.5, d_heads)
+        d_input = jnp.zeros(x.shape, delta.dtype)
+        for name, d_projection in zip(_INPUTS, map(_join, d_qkv), strict=True):
+            d_maps[name] = affine_gradients(maps[name], x, d_projection)
+            d_input += d_projection @ maps[name]["kernel"].T
+        return jax.tree.map(lambda d, p: d.reshape(p.shape), d_maps, params), d_input
+
+    def _split(self, joined: Array) -> Array:
+        return joined.reshape(*joined.shape[:2], self.heads, -1).swapaxes(1, 2)
+
+
+def _join(heads: Array) -> Array:
+    return heads.swapaxes(1, 2).reshape(len(heads), heads.shape[2], -1)
+
+
+def _as_dense(params: Params) -> Params:
+    """The four maps as plain matrices. They are stored with an axis of heads, as in Flax."""
+    return {
+        name: {"kernel": own["kernel"].reshape(-1, own["bias"].size), "bias": own["bias"].ravel()}
+        for name, own in params.items()
+    }
+
+
+class HopfieldLookup(Layer):
+    """y = softmax(β xΞᵀ) Ξ: one update of a modern Hopfield net (Ramsauer et al. 2021).
+
+    It is attention in which the learned patterns Ξ are both the keys and the values, so
+    ∂Ξ = ∂K + ∂V. By default β is 1/√features.
+    """
+
+    patterns: int
+    beta: float | None = None
+
+    def __post_init__(self) -> None:
+        require_count("patterns", self.patterns)
+
+    def init(self, key: Array, x: Array) -> Params:
+        return {"patterns": jax.random.normal(key, (self.patterns, x.shape[-1]), jnp.float32)}
+
+    def forward(self, params: Params, x: Array, context: Context) -> tuple[Array, tuple]:
+        stored = params["patterns"]
+        require_width(self, x, stored.shape[1])
+        y, saved = attend(as_rows(x), stored, stored, self._beta(x))
+        return y.reshape(x.shape), saved
+
+    def backward(self, params: Params, saved: tuple, delta: Array) -> tuple[Params, Array]:
+        d_input, d_keys, d_values = attend_backward(saved, self._beta(delta), as_rows(delta))
+        return {"patterns": d_keys + d_values}, d_input.reshape(delta.shape)
+
+    def _beta(self, x: Array) -> float:
+        return x.shape[-1] ** -0.5 if self.beta is None else self.beta

@@ -1,0 +1,81 @@
+"""What layers may need besides their input."""
+
+import dataclasses
+from typing import Any, Self
+
+import jax
+import numpy as np
+from jaxtyping import Array, Bool, Int
+
+from jnn.checks import as_key, host_or_traced, is_concrete, real_array
+from jnn.specs import Record, static
+
+
+class Edges(Record):
+    """An undirected graph. `counts` is False for loops and for edges listed before."""
+
+    pairs: Int[Array, "edges 2"]
+    counts: Bool[Array, " edges"]
+    nodes_needed: int = static()
+
+
+class Context(Record):
+    """Passed to every layer's `forward`."""
+
+    key: jax.Array | None = None
+    """Turns dropout on."""
+    edges: Any = None
+    """For graph layers: (edges, 2) node indices. Direction and repeats are ignored."""
+    mask: Any = None
+    """For sequence layers: (batch, time), False for padding."""
+
+    def for_child(self, index: int) -> Self:
+        """The same, with a key of its own for the `index`th inner layer."""
+        if self.key is None:
+            return self
+        return dataclasses.replace(self, key=jax.random.fold_in(self.key, index))
+
+
+_EMPTY = Context()
+SHAPES_ONLY = Context(edges=np.zeros((0, 2), np.int32))
+"""For passes made only to learn shapes, which need no real graph."""
+
+
+def prepared(context: Context | None) -> Context:
+    """`context`, checked, and with work done that need not be repeated at every step."""
+    if context is None:
+        return _EMPTY
+    if not isinstance(context, Context):
+        raise TypeError(f"context must be a jnn.Context(key=, edges=, mask=), not {context!r}")
+    return Context(
+        None if context.key is None else as_key(context.key, "Context"),
+        None if context.edges is None else undirected(context.edges),
+        None if context.mask is None else real_array("mask", context.mask),
+    )
+
+
+def undirected(edges: Any) -> Edges:
+    if isinstance(edges, Edges):
+        return edges
+    edges = real_array("edges", edges)
+    if edges.ndim != 2 or edges.shape[1] != 2 or edges.dtype.kind not in "iu":
+        raise ValueError(
+            f"edges must be whole numbers of shape (edges, 2), not {edges.dtype} of {edges.shape}; "
+            "transpose a (2, edges) list"
+        )
+    xp, (edges,) = host_or_traced(edges)
+    known = is_concrete(edges) and edges.size
+    if known and edges.min() < 0:
+        raise ValueError(f"edges must count nodes from 0, but hold {edges.min()}")
+    pairs = xp.sort(edges, axis=1).astype("int32")
+    pairs = pairs[xp.lexsort(pairs.T)]
+    is_new = (pairs != xp.roll(pairs, 1, 0)).any(1) | (xp.arange(len(pairs)) == 0)
+    return Edges(pairs, is_new & (pairs[:, 0] != pairs[:, 1]), int(edges.max()) + 1 if known else 0)
+
+
+def sequence_mask(context: Context, x: jax.Array) -> jax.Array | None:
+    if context.mask is not None and context.mask.shape != x.shape[:2]:
+        raise ValueError(
+            f"mask must have shape (batch, time) = {x.shape[:2]}, not {context.mask.shape}"
+        )
+    return None if context.mask is None else context.mask != 0

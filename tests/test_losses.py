@@ -1,0 +1,85 @@
+import jax
+import numpy as np
+import pytest
+from scipy.special import expit, softmax
+from sklearn import metrics
+
+from jnn import losses
+
+rng = np.random.default_rng(0)
+Z, LABELS = rng.normal(size=(20, 3)) * 3, np.arange(20) % 3
+SCORE, BINARY = Z[:, 0], LABELS % 2
+
+
+@pytest.mark.parametrize(
+    ("loss", "outputs", "targets", "expected"),
+    [
+        (
+            losses.squared_error,
+            SCORE[:, None],
+            Z[:, 1],
+            metrics.mean_squared_error(SCORE, Z[:, 1]) / 2,
+        ),
+        (losses.softmax_cross_entropy, Z, LABELS, metrics.log_loss(LABELS, softmax(Z, 1))),
+        (
+            losses.softmax_cross_entropy,
+            Z,
+            np.eye(3)[LABELS],
+            metrics.log_loss(LABELS, softmax(Z, 1)),
+        ),
+        (
+            losses.sigmoid_cross_entropy,
+            SCORE[:, None],
+            BINARY,
+            metrics.log_loss(BINARY, expit(SCORE)),
+        ),
+        (losses.hinge, SCORE[:, None], BINARY, metrics.hinge_loss(BINARY, SCORE)),
+        (losses.hinge, SCORE, 2 * BINARY - 1, metrics.hinge_loss(BINARY, SCORE)),
+        (losses.perceptron, SCORE, BINARY, abs(SCORE)[(SCORE > 0) != BINARY].sum() / 20),
+        (losses.zero_one, Z, LABELS, metrics.zero_one_loss(LABELS, Z.argmax(1))),
+        (losses.zero_one, SCORE[:, None], BINARY, metrics.zero_one_loss(BINARY, SCORE > 0)),
+        (losses.softmax_cross_entropy, [[1e4, -1e4]], [1], 2e4),
+        (losses.softmax_cross_entropy, [[0, -np.inf]], [0], 0),
+        (losses.sigmoid_cross_entropy, [1e4, -1e4], [0, 0], 5e3),
+    ],
+)
+def test_values(loss, outputs, targets, expected):
+    assert float(loss(outputs, targets)) == pytest.approx(expected, rel=1e-5)
+
+
+def test_the_perceptron_criterion_moves_zero_weights():
+    assert losses.perceptron.backward(np.zeros(2), np.array([1, -1])).tolist() == [-1, 1]
+
+
+@pytest.mark.parametrize("label", [-1, 3, 0.5])
+@pytest.mark.parametrize(
+    "loss", [losses.softmax_cross_entropy, losses.sigmoid_cross_entropy, losses.hinge]
+)
+def test_a_bad_label_is_refused_or_under_jit_gives_nan(loss, label):
+    with pytest.raises(ValueError, match="from 0 to 2, but example 1"):
+        loss(Z[:2], [0, label])
+    assert np.isnan(jax.jit(loss.__call__)(Z[:2], np.array([0, label])))
+
+
+@pytest.mark.parametrize(
+    ("loss", "outputs", "targets", "message"),
+    [
+        (losses.squared_error, Z[:3], SCORE[:3], "do not match"),
+        (losses.squared_error, SCORE, SCORE[:1], "do not match"),
+        (losses.squared_error, SCORE, SCORE * np.nan, "NaN"),
+        (losses.softmax_cross_entropy, Z[:, :1], BINARY, "sigmoid_cross_entropy"),
+        (losses.sigmoid_cross_entropy, SCORE, 2 * BINARY - 1, "between 0 and 1"),
+        (losses.hinge, SCORE, LABELS - 1, "all be"),
+    ],
+)
+def test_mismatches_are_refused(loss, outputs, targets, message):
+    with pytest.raises(ValueError, match=message):
+        loss(outputs, targets)
+
+
+def test_a_users_loss_does_not_broadcast_either():
+    class Absolute(losses.Loss):
+        def per_example(self, outputs, targets):
+            return abs(outputs - targets).sum(1)
+
+    assert float(Absolute()(SCORE[:, None], SCORE)) == 0
