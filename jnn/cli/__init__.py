@@ -1,0 +1,41 @@
+"""The `jnn` command. Each command imports JAX only when it runs, so that `--help` is quick."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+import jnn
+from jnn.cli.demo import demo
+from jnn.cli.gradcheck import gradcheck
+from jnn.cli.recall import recall
+
+app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+for command in (demo, recall, gradcheck):
+    app.command()(command)
+
+
+@app.callback(invoke_without_command=True)
+def _before_any_command(
+    context: typer.Context,
+    version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
+) -> None:
+    """Neural networks from McCulloch-Pitts to attention, in JAX."""
+    if version or context.invoked_subcommand is None:
+        print(f"jnn {jnn.__version__}" if version else context.get_help())
+        raise typer.Exit
+
+
+def main(arguments: list[str] | None = None) -> int:
+    """Runs a command. An expected failure is one line on stderr."""
+    try:
+        return app(arguments, prog_name="jnn", standalone_mode=False) or 0
+    except typer.TyperException as error:
+        return _fail(error.format_message(), status=2)
+    except (ValueError, TypeError, OSError, MemoryError, NotImplementedError) as error:
+        return _fail(str(error) or type(error).__name__, status=1)
+
+
+def _fail(message: str, status: int) -> int:
+    print("jnn:", " ".join(message.splitlines()), file=sys.stderr)
+    return status

@@ -1,0 +1,58 @@
+"""Figures of associative memory."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from jnn.hopfield import Trace
+from jnn.plot.style import COLOURS, blank, show_state, styled
+
+
+def recall(
+    stored: Any, cues: Any, recalled: Any, names: Sequence[str] | None = None, most: int = 10
+) -> Figure:
+    """Stored, corrupted and recalled pictures, a column for each cue.
+
+    Of more than `most` cues it shows the first successes and failures, in proportion.
+    """
+    stored, cues, recalled = map(np.asarray, (stored, cues, recalled))
+    wrong = (stored != recalled).reshape(len(cues), -1).sum(1)
+    failures = np.flatnonzero(wrong)[: int(np.ceil(most * (wrong > 0).mean()))]
+    others = np.flatnonzero(wrong == 0)[: most - len(failures)]
+    shown = np.union1d(failures, others)
+
+    result = blank(max(4.5, 0.5 + 1.05 * len(shown)), 4.2)
+    grid = result.subplots(3, len(shown), squeeze=False)
+    for column, cue in zip(grid.T, shown, strict=True):
+        for axes, states in zip(column, (stored, cues, recalled), strict=True):
+            show_state(axes, states[cue])
+        if names is not None:
+            name = names[cue] if len(names[cue]) <= 14 else f"{names[cue][:6]}…{names[cue][-7:]}"
+            column[0].set_title(name, fontsize=8, parse_math=False)
+        verdict = f"{wrong[cue]:,} wrong" if wrong[cue] else "exact"
+        column[2].set_xlabel(verdict, color=COLOURS[1 if wrong[cue] else 0])
+    for axes, label in zip(grid[:, 0], ("stored", "corrupted", "recalled"), strict=True):
+        axes.set_ylabel(label)
+    result.suptitle(f"{(wrong == 0).sum():,} of {len(cues):,} cues recalled exactly")
+    return result
+
+
+def trace(steps: Trace, frames: int = 8) -> Figure:
+    """Snapshots of one recall, over its energy after each change."""
+    shown = np.unique(np.linspace(0, len(steps.states) - 1, frames).round().astype(int))
+    result = blank(max(5, 1.1 * len(shown)), 4.6)
+    grid = result.add_gridspec(2, len(shown), height_ratios=[1, 1.9])
+    for column, step in enumerate(shown):
+        axes = result.add_subplot(grid[0, column])
+        show_state(axes, steps.states[step])
+        axes.set_title(f"change {step}" if step else "cue", fontsize=9)
+    axes = styled(result.add_subplot(grid[1, :]))
+    axes.plot(steps.energy, drawstyle="steps-post")
+    axes.plot(shown, steps.energy[shown], "o", label="shown above")
+    axes.set(xlabel="changes made", ylabel="energy")
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.legend(frameon=False)
+    return result
