@@ -46,7 +46,16 @@ from .models import autoencoder as autoencoder
 from .models import lenet5 as lenet5
 from .models import mlp as mlp
 from .models import summary as summary
+from .storage import load as load
+from .storage import save as save
 from .timing import Timing as Timing
 from .timing import measure as measure
+from .training.fitting import fit as fit
+from .training.metrics import evaluate as evaluate
+from .training.metrics import predict as predict
+from .training.runs import DivergedError as DivergedError
+from .training.runs import Run as Run
+from .training.sweeps import Sweep as Sweep
+from .training.sweeps import sweep as sweep
 
 __version__: str

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -31,6 +32,10 @@ class Tuning:
     """The most overlaps or states that a tile should carry."""
     loops_are_cheap: bool
     """Whether to loop over small independent problems, so that each can stop early."""
+    convolves_in_loops: bool
+    """Whether a convolution's gradient keeps its speed inside `scan` (jax issue 12868)."""
+    sweep_bytes: int
+    """The memory that the members of a sweep which train together should fill."""
     threads: int
     """Compiled calls worth running side by side."""
 
@@ -40,10 +45,32 @@ def _cores() -> int:
 
 
 # A CPU wants a tile that stays in cache, and XLA runs products that small on one core.
-CPU = Tuning((32, 128), 128, 2**17 - 1, loops_are_cheap=True, threads=_cores())
+CPU = Tuning(
+    block_units=(32, 128),
+    tile_cues=128,
+    tile_floats=2**17 - 1,
+    loops_are_cheap=True,
+    convolves_in_loops=False,
+    sweep_bytes=2**21,
+    threads=_cores(),
+)
 # An accelerator pays a launch for each step of a loop, so it wants few and large steps.
-ACCELERATOR = Tuning((256, 512), 4096, 2**26, loops_are_cheap=False, threads=1)
+ACCELERATOR = Tuning(
+    block_units=(256, 512),
+    tile_cues=4096,
+    tile_floats=2**26,
+    loops_are_cheap=False,
+    convolves_in_loops=True,
+    sweep_bytes=2**32,
+    threads=1,
+)
 
+_THREAD_SETTINGS: list[Any] = [
+    jax.default_device,
+    jax.default_matmul_precision,
+    jax.enable_x64,
+    jax.numpy_rank_promotion,
+]
 _POOL = ThreadPoolExecutor(CPU.threads, "jnn")  # starts no thread until it is used
 
 
@@ -61,12 +88,16 @@ def tuning_for(*trees: Any) -> Tuning:
 
 
 def side_by_side(job: Callable[[int], T], count: int) -> list[T]:
-    """`job(0)` to `job(count - 1)`, each on a host thread of its own."""
-    device = device_of()
+    """The compiled calls `job(0)` to `job(count - 1)`, each made from a host thread of its own."""
+    # A thread does not inherit JAX's settings, and with others it would compile anew.
+    settings = [(setting, setting.value) for setting in _THREAD_SETTINGS]
 
     def finished(index: int) -> T:
-        with jax.default_device(device):  # a new thread does not inherit it
+        with ExitStack() as stack:
+            for setting, value in settings:
+                stack.enter_context(setting(value))
             return jax.block_until_ready(job(index))
 
+    first = job(0)  # returns once it is compiled and under way
     others = [_POOL.submit(finished, index) for index in range(1, count)]
-    return [finished(0), *(other.result() for other in others)]
+    return [jax.block_until_ready(first), *(other.result() for other in others)]

@@ -8,10 +8,12 @@ import typer
 import jnn
 from jnn.cli.demo import demo
 from jnn.cli.gradcheck import gradcheck
+from jnn.cli.predict import predict
 from jnn.cli.recall import recall
+from jnn.cli.train import train
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (demo, recall, gradcheck):
+for command in (demo, recall, gradcheck, train, predict):
     app.command()(command)
 
 
@@ -32,7 +34,14 @@ def main(arguments: list[str] | None = None) -> int:
         return app(arguments, prog_name="jnn", standalone_mode=False) or 0
     except typer.TyperException as error:
         return _fail(error.format_message(), status=2)
-    except (ValueError, TypeError, OSError, MemoryError, NotImplementedError) as error:
+    except (
+        ValueError,
+        TypeError,
+        OSError,
+        ArithmeticError,
+        MemoryError,
+        NotImplementedError,
+    ) as error:
         return _fail(str(error) or type(error).__name__, status=1)
 
 

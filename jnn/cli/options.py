@@ -9,6 +9,9 @@ import typer
 Seed = Annotated[int, typer.Option(min=0, max=2**32 - 1, metavar="S", help="The random seed.")]
 Out = Annotated[Path, typer.Option(file_okay=False, metavar="DIR", help="Where to write results.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the results as JSON.")]
+Target = Annotated[
+    str | None, typer.Option(metavar="COLUMN", help="The column to predict; by default the last.")
+]
 ImageSize = Annotated[
     str | None, typer.Option(metavar="WxH", help="Resize every picture: 64x48, or 32 for 32x32.")
 ]

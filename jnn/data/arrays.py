@@ -1,8 +1,9 @@
-"""Files that hold one array."""
+"""Files of plain arrays."""
 
 import gzip
 import math
 import struct
+import zipfile
 import zlib
 from pathlib import Path
 
@@ -48,3 +49,12 @@ def read_npy(path: str | Path) -> np.ndarray:
             return np.lib.format.read_array(file, allow_pickle=False)
         except ValueError as error:
             raise ValueError(f"{path} is not a whole .npy file of plain values: {error}") from error
+
+
+def read_npz(path: str | Path) -> dict[str, np.ndarray]:
+    """The named arrays in an `.npz` file. Pickled objects are refused."""
+    try:
+        with Path(path).open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
+            return dict(archive)
+    except (ValueError, zipfile.BadZipFile, zlib.error) as error:
+        raise ValueError(f"{path} is not a whole .npz file of plain values: {error}") from error

@@ -6,6 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
+from jnn.data.text import opened
+
 
 def read_bitmaps(path: str | Path) -> np.ndarray:
     """(pictures, height, width) of ±1 from a UTF-8 file in which `#` is +1 and `.` is −1.
@@ -13,11 +15,8 @@ def read_bitmaps(path: str | Path) -> np.ndarray:
     An empty line ends a picture, and so does a title: a line with neither character in it.
     Spaces, tabs, commas and semicolons between the characters are ignored.
     """
-    try:
-        lines = Path(path).read_text("utf-8-sig").splitlines()
-    except UnicodeDecodeError as error:
-        raise ValueError(f"{path} is not UTF-8 text; save it as that") from error
-    numbered = [(number, re.sub(r"[\s,;]", "", line)) for number, line in enumerate(lines, 1)]
+    with opened(path) as file:
+        numbered = [(number, re.sub(r"[\s,;]", "", line)) for number, line in enumerate(file, 1)]
     runs = itertools.groupby(numbered, lambda line: "#" in line[1] or "." in line[1])
     pictures = [list(rows) for is_picture, rows in runs if is_picture]
     if not pictures:

@@ -46,6 +46,17 @@ def read_images(paths: Sequence[Path], size: Size | None = None) -> np.ndarray:
     return np.stack(np.broadcast_arrays(*images))
 
 
+def read_image_classes(
+    folder: str | Path, size: Size | None = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """The images in each subfolder, as `read_images` gives them, and that subfolder's name."""
+    classes = [path for path in visible(Path(folder)) if path.is_dir() and path.name != "__MACOSX"]
+    if not classes:
+        raise ValueError(f"{folder} must hold a folder of images for each class")
+    paths = [path for each in classes for path in images_in(each)]
+    return read_images(paths, size), np.array([path.parent.name for path in paths])
+
+
 def resized(image: np.ndarray, size: Size) -> np.ndarray:
     channels = (Image.fromarray(plane.astype(np.float32)) for plane in np.moveaxis(image, 2, 0))
     return np.dstack([np.asarray(plane.resize(size, Image.Resampling.BOX)) for plane in channels])

@@ -155,7 +155,8 @@ def checked_problem(
 
 def _output_shape(*arguments: Any) -> Any:
     leaves, structure = jax.tree.flatten(arguments)
-    return _shape_for(structure, tuple((np.shape(a), getattr(a, "dtype", type(a))) for a in leaves))
+    types: Any = tuple((np.shape(leaf), getattr(leaf, "dtype", type(leaf))) for leaf in leaves)
+    return _shape_for(structure, types)
 
 
 @lru_cache(256)  # even a cached trace costs more than a small gradient does

@@ -3,5 +3,16 @@
 from jnn.plot.gradients import signals
 from jnn.plot.memory import recall, trace
 from jnn.plot.style import COLOURS, figure
+from jnn.plot.training import confusion, curves, history, predictions
 
-__all__ = ["COLOURS", "figure", "recall", "signals", "trace"]
+__all__ = [
+    "COLOURS",
+    "confusion",
+    "curves",
+    "figure",
+    "history",
+    "predictions",
+    "recall",
+    "signals",
+    "trace",
+]

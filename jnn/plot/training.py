@@ -1,0 +1,92 @@
+"""Figures of training."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from jnn.plot.style import COLOURS, figure
+from jnn.training.runs import Run
+from jnn.training.sweeps import Sweep, mean_and_error
+
+
+def history(run: Run) -> Figure:
+    """The loss and each metric by epoch, in training and validation."""
+    names = [name for name in run.history if not name.startswith("val_")]
+    result, row = figure(len(names))
+    epochs = np.arange(1, run.epochs + 1)
+    for axes, name in zip(np.ravel(row), names, strict=True):
+        for label, entry, line in (("training", name, "-"), ("validation", f"val_{name}", "--")):
+            if entry in run.history:
+                axes.plot(
+                    epochs, run.history[entry], line, label=label, marker="." * (run.epochs < 30)
+                )
+        if run.best_epoch:
+            axes.axvline(run.best_epoch, color="0.5", linestyle=":", label="kept")
+        _label_epochs(axes, name)
+    return result
+
+
+def curves(runs: Sweep, name: str | None = None) -> Figure:
+    """A curve for each setting of a sweep: the mean over seeds, in a band of one standard error."""
+    name = name or ("val_loss" if "val_loss" in runs.history else "loss")
+    values = np.where(runs.diverged[..., None], np.nan, runs.history[name])
+    means, errors = mean_and_error(values, -2)
+    result, axes = figure(panel=(7.5, 4))
+    epochs = np.arange(1, values.shape[-1] + 1)
+    for number, index in enumerate(np.ndindex(means.shape[:-1])):
+        settings = [f"{key}={tried[i]:g}" for i, (key, tried) in zip(index, runs.grid, strict=True)]
+        lost = runs.diverged[index].sum()
+        label = (", ".join(settings) or "mean") + (f" ({lost} diverged)" if lost else "")
+        style = ["-", "--", ":", "-."][number // len(COLOURS) % 4]
+        mean, error = means[index], errors[index]
+        (line,) = axes.plot(epochs, mean, style, label=label, marker="." * (len(epochs) < 3))
+        axes.fill_between(
+            epochs, mean - error, mean + error, color=line.get_color(), alpha=0.2, lw=0
+        )
+    if "loss" in name and np.isfinite(means).any() and 0 < 20 * np.nanmin(means) < np.nanmax(means):
+        axes.set_yscale("log")
+    _label_epochs(axes, name, loc="upper left", bbox_to_anchor=(1, 1), fontsize=8)
+    return result
+
+
+def confusion(
+    truth: Any, predicted: Any, classes: Sequence[Any] | np.ndarray | None = None
+) -> Figure:
+    """How often each true class was taken for each other."""
+    names = np.unique([*truth, *predicted]).tolist() if classes is None else list(classes)
+    place = {name: i for i, name in enumerate(names)}
+    counts = np.zeros((len(names), len(names)), int)
+    np.add.at(counts, ([place[t] for t in truth], [place[p] for p in predicted]), 1)
+    side = min(8, 3.4 + 0.3 * len(names))
+    result, axes = figure(panel=(side, side))
+    axes.imshow(counts, cmap="Blues")
+    axes.grid(False)
+    axes.set(xlabel="predicted", ylabel="true")
+    if len(names) <= 25:
+        labels = [str(name)[:24] for name in names]
+        axes.set_xticks(range(len(names)), labels, rotation=45, ha="right", parse_math=False)
+        axes.set_yticks(range(len(names)), labels, parse_math=False)
+        for (row, column), count in np.ndenumerate(counts):
+            colour = "white" if count > counts.max() / 2 else "black"
+            axes.text(column, row, str(count or ""), ha="center", va="center", color=colour, size=8)
+    return result
+
+
+def predictions(truth: Any, predicted: Any, name: str = "value") -> Figure:
+    """Predicted against true values, with the line on which they would be equal."""
+    result, axes = figure(panel=(4.6, 4.4))
+    axes.plot(truth, predicted, ".", alpha=0.6)
+    axes.axline((np.mean(truth),) * 2, slope=1, color="0.4", linewidth=1)
+    axes.set_xlabel(f"true {name}", parse_math=False)
+    axes.set_ylabel(f"predicted {name}", parse_math=False)
+    return result
+
+
+def _label_epochs(axes: Any, name: str, **legend: Any) -> None:
+    axes.set_xlabel("epoch")
+    axes.set_ylabel(name, parse_math=False)
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.legend(frameon=False, **legend)

@@ -1,0 +1,88 @@
+"""Training one model."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Unpack
+
+import jax
+import optax
+
+from jnn.checks import as_key
+from jnn.layers.base import Layer
+from jnn.losses import Loss
+from jnn.progress import progress_bar
+from jnn.training.checkpoints import Checkpoint
+from jnn.training.engine import Engine, start
+from jnn.training.preparation import Options, set_up
+from jnn.training.runs import DivergedError, Run, described, first_epochs, run_from
+
+
+def fit(
+    model: Layer,
+    loss: Loss,
+    optimizer: optax.GradientTransformation,
+    x: Any,
+    y: Any = None,
+    *,
+    key: jax.Array,
+    epochs: int = 10,
+    callback: Callable[[Run], bool | None] | None = None,
+    checkpoint: str | Path | None = None,
+    progress: bool | None = None,
+    **options: Unpack[Options],
+) -> Run:
+    """Minimises the mean loss over the examples. The same key gives the same run.
+
+    Args:
+        optimizer: Any of Optax's. Reuse the object: a new one compiles anew.
+        x: An array or a tree of arrays. Without `y`, an iterable of `(x, y)` batches, or a
+            function from the epoch's number to one.
+        callback: Given the run so far after each epoch. Returning True ends the run.
+        checkpoint: A file that is kept up to date, and from which the same call resumes.
+        progress: Whether to show a bar; by default, on a terminal or in a notebook.
+        options: `batch_size`, `validation`, `metrics`, `patience`, `l2` and the rest of `Options`.
+
+    Raises:
+        DivergedError: If the loss stops being finite. It holds the last good state.
+
+    >>> import jnn
+    >>> x, y = jnn.data.xor()
+    >>> run = fit(jnn.mlp([8, 2], "tanh"), jnn.losses.softmax_cross_entropy, optax.adam(0.1),
+    ...           x, y, key=jax.random.key(0), epochs=100)
+    >>> run.predict(x).argmax(1).tolist()
+    [0, 1, 1, 0]
+    """
+    if not hasattr(optimizer, "update"):
+        raise TypeError(
+            f"optimizer must be an Optax one such as optax.adam(1e-3), not {optimizer!r}"
+        )
+    setup = set_up(model, loss, optimizer, x, y, epochs + (checkpoint is not None), options)
+    state = start(setup.trainer, as_key(key, "fit"), setup.settings, setup.params, setup.example)
+    file = None if checkpoint is None else Checkpoint(checkpoint, setup, state)
+    state, logs = file.resumed(epochs) if file else (state, [])
+    engine = Engine(setup.trainer, setup.data, setup.stream, state)
+    if file and not logs:
+        file.write(run_from(model, state, logs), state)  # a bad path fails now, not after an epoch
+
+    try:
+        with progress_bar("epoch", epochs, progress) as show:
+            done = int(state.epoch)
+            for count in engine.stretches(epochs - done, one_by_one=callback is not None):
+                after, log = engine.advance(state, count)
+                gained = int(after.epoch) - done
+                # One assignment, so that Ctrl-C never finds the two out of step.
+                state, logs = after, logs + [first_epochs(log, gained)] * bool(gained)
+                done += gained
+                if gained:
+                    show(done, described(logs[-1].history))
+                if gained < count or (callback and callback(run_from(model, state, logs)) is True):
+                    break
+                if file and file.is_due:
+                    file.write(run_from(model, state, logs), state)
+    finally:
+        run = run_from(model, state, logs)
+        if file:
+            file.write(run, state)
+    if state.diverged:
+        raise DivergedError(run)
+    return run
