@@ -1,6 +1,6 @@
-"""`fit` and `sweep` with Adam, checks and set-up included, against PyTorch, scikit-learn and Flax."""
+"""`fit` and `sweep` with Adam, set-up included, against PyTorch, scikit-learn and Flax."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -58,8 +58,10 @@ def against_peers(job: Job, quick: bool) -> list[str]:
     x, y = job.draw()
 
     def fit(method: str) -> jnn.Run:
-        options = {"epochs": job.epochs, "batch_size": job.batch, "method": method}
-        return jnn.fit(job.model, LOSS, ADAM, x, y, key=jax.random.key(0), progress=False, **options)  # type: ignore[arg-type]
+        options: Any = {"epochs": job.epochs, "batch_size": job.batch, "method": method}
+        return jnn.fit(
+            job.model, LOSS, ADAM, x, y, key=jax.random.key(0), progress=False, **options
+        )
 
     arguments = (job.model, x, y, job.batch, job.epochs)
     ours, manual = timed(fit, "auto"), timed(fit, "manual")
@@ -72,7 +74,12 @@ def against_peers(job: Job, quick: bool) -> list[str]:
         for timing in (ours, manual, eager, compiled, scikit, flax)
     ]
     best = min(eager.median, (compiled or eager).median)
-    return [f"{job.name}, {job.batch}", *per_step, ratio(best, ours.median), f"{ours.compile_time:.1f}"]
+    return [
+        f"{job.name}, {job.batch}",
+        *per_step,
+        ratio(best, ours.median),
+        f"{ours.compile_time:.1f}",
+    ]
 
 
 def many_seeds(job: Job, seeds: int) -> list[str]:
@@ -80,7 +87,16 @@ def many_seeds(job: Job, seeds: int) -> list[str]:
     key, arguments = jax.random.key(0), (job.model, x, y, job.batch, job.epochs)
     ours = timed(
         lambda: jnn.sweep(
-            job.model, LOSS, ADAM, x, y, key=key, epochs=job.epochs, batch_size=job.batch, seeds=seeds, progress=False
+            job.model,
+            LOSS,
+            ADAM,
+            x,
+            y,
+            key=key,
+            epochs=job.epochs,
+            batch_size=job.batch,
+            seeds=seeds,
+            progress=False,
         )
     )
     singles = [peers.with_torch(*arguments, compiled=False) for _ in range(seeds)]

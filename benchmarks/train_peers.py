@@ -64,7 +64,9 @@ def with_torch_batched(
     model: jnn.Sequential, x: np.ndarray, y: np.ndarray, batch: int, epochs: int, seeds: int
 ) -> Trainer:
     """Many MLPs as one, by batched matrix products, each in its own order of examples."""
-    sizes = [(n, layer.features) for layer, n in _with_inputs(model, x) if isinstance(layer, jnn.Dense)]
+    sizes = [
+        (n, layer.features) for layer, n in _with_inputs(model, x) if isinstance(layer, jnn.Dense)
+    ]
     kernels = [(torch.randn(seeds, *size) / size[0] ** 0.5).requires_grad_() for size in sizes]
     biases = [torch.zeros(seeds, 1, size[1], requires_grad=True) for size in sizes]
 
@@ -99,7 +101,9 @@ def with_scikit_learn(
     hidden = [layer.features for layer in model.layers if isinstance(layer, jnn.Dense)][:-1]
 
     def train() -> float:
-        learner = MLPClassifier(hidden, alpha=0, batch_size=batch, max_iter=epochs, n_iter_no_change=epochs)
+        learner = MLPClassifier(
+            hidden, alpha=0, batch_size=batch, max_iter=epochs, n_iter_no_change=epochs
+        )
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
             return learner.fit(x, y).loss_
 
@@ -112,7 +116,9 @@ def _flax_layer(layer: jnn.Layer, inputs: int, rngs: nnx.Rngs) -> Any:
             return nnx.Linear(inputs, layer.features, rngs=rngs)
         case jnn.Conv():
             size: Any = (layer.size,) * 2
-            return nnx.Conv(inputs, layer.features, size, padding=str(layer.padding).upper(), rngs=rngs)
+            return nnx.Conv(
+                inputs, layer.features, size, padding=str(layer.padding).upper(), rngs=rngs
+            )
         case jnn.MaxPool():
             return lambda x: nnx.max_pool(x, (layer.size,) * 2, (layer.size,) * 2)
         case jnn.LSTM():
@@ -123,7 +129,9 @@ def _flax_layer(layer: jnn.Layer, inputs: int, rngs: nnx.Rngs) -> Any:
     return getattr(nnx, layer.name)
 
 
-def with_flax(model: jnn.Sequential, x: np.ndarray, y: np.ndarray, batch: int, epochs: int) -> Trainer:
+def with_flax(
+    model: jnn.Sequential, x: np.ndarray, y: np.ndarray, batch: int, epochs: int
+) -> Trainer:
     """A jitted step on split state, which is the fast way in Flax's performance guide."""
     rngs = nnx.Rngs(0)
     net = nnx.Sequential(*(_flax_layer(*pair, rngs) for pair in _with_inputs(model, x)))

@@ -32,6 +32,8 @@ class Tuning:
     """The most overlaps or states that a tile should carry."""
     loops_are_cheap: bool
     """Whether to loop over small independent problems, so that each can stop early."""
+    few_channels: int
+    """Up to this many input channels, a convolution is quicker as a matrix product."""
     convolves_in_loops: bool
     """Whether a convolution's gradient keeps its speed inside `scan` (jax issue 12868)."""
     sweep_bytes: int
@@ -50,6 +52,7 @@ CPU = Tuning(
     tile_cues=128,
     tile_floats=2**17 - 1,
     loops_are_cheap=True,
+    few_channels=8,
     convolves_in_loops=False,
     sweep_bytes=2**21,
     threads=_cores(),
@@ -60,6 +63,7 @@ ACCELERATOR = Tuning(
     tile_cues=4096,
     tile_floats=2**26,
     loops_are_cheap=False,
+    few_channels=0,
     convolves_in_loops=True,
     sweep_bytes=2**32,
     threads=1,

@@ -113,7 +113,6 @@ def read_table(path: str | Path, as_text: Collection[str] = ()) -> Columns:
                 skip_blank_lines=False,
                 skipinitialspace=layout.separator != " ",
                 low_memory=False,
-                float_precision="round_trip",
             )
         except (pd.errors.ParserError, pd.errors.ParserWarning) as error:
             raise ValueError(

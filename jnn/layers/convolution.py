@@ -3,7 +3,9 @@
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jnn.backend import tuning_for
 from jnn.checks import require_count
+from jnn.layers.bands import Bands
 from jnn.layers.base import Layer, Params, require_width
 from jnn.layers.context import Context
 from jnn.layers.dense import add_bias, bias_gradient
@@ -45,20 +47,30 @@ class Conv(Layer):
         shape = (*size, x.shape[-1] // self.groups, self.features)
         return affine_params(key, shape, self.initializer, self.use_bias)
 
-    def forward(self, params: Params, x: Array, context: Context) -> tuple[Array, Array]:
-        windows = self._windows(x)
+    def forward(self, params: Params, x: Array, context: Context) -> tuple[Array, tuple]:
+        windows, pixels = self._windows(x), None
         require_width(self, x, params["kernel"].shape[2] * self.groups)
         x, kernel = _in_one_dtype(x, params["kernel"])
-        z = lax.conv_general_dilated(
-            x, kernel, windows.stride, windows.padding, None, None, _LAYOUT, self.groups
-        )
-        return add_bias(params, z), x
+        if (
+            self.groups == 1
+            and windows.stride == (1, 1)
+            and x.shape[3] <= tuning_for().few_channels
+        ):
+            z, pixels = Bands.of(windows, self.features).convolve(x, kernel)
+        else:
+            z = lax.conv_general_dilated(
+                x, kernel, windows.stride, windows.padding, None, None, _LAYOUT, self.groups
+            )
+        return add_bias(params, z), (x, pixels)
 
-    def backward(self, params: Params, x: Array, delta: Array) -> tuple[Params, Array]:
-        windows = self._windows(x)
-        x, kernel, delta = _in_one_dtype(x, params["kernel"], delta)
-        d_kernel = _kernel_gradient(x, delta, windows, self.groups)
-        d_input = _input_gradient(kernel, delta, windows, self.groups)
+    def backward(self, params: Params, saved: tuple, delta: Array) -> tuple[Params, Array]:
+        windows, pixels = self._windows(saved[0]), saved[1]
+        x, kernel, delta = _in_one_dtype(saved[0], params["kernel"], delta)
+        if pixels is None:
+            d_kernel = _kernel_gradient(x, delta, windows, self.groups)
+            d_input = _input_gradient(kernel, delta, windows, self.groups)
+        else:
+            d_kernel, d_input = Bands.of(windows, self.features).gradients(pixels, kernel, delta)
         return {"kernel": d_kernel} | bias_gradient(params, delta), d_input
 
     def _windows(self, x: Array) -> Windows:

@@ -10,6 +10,9 @@ from jnn.layers.base import Layer, Params
 from jnn.layers.context import Context
 from jnn.layers.windows import Padding, Size, Windows, pair, require_padding
 
+_WITHIN = (2, 4)
+"""The axes of `Windows.cut` that run within a window."""
+
 
 class _Pool(Layer):
     size: Size
@@ -33,29 +36,27 @@ class MaxPool(_Pool):
     """y = the largest pixel of each window. Backward: δ goes to it; tied pixels share δ equally."""
 
     def forward(self, params: Params, x: Array, context: Context) -> tuple[Array, tuple]:
-        x = as_float(x)
-        y = jnp.stack(self._windows(x).cut(x, -jnp.inf)).max(0)
-        return y, (x, y)
+        pixels = self._windows(x).cut(as_float(x), -jnp.inf)
+        y = pixels.max(_WITHIN)
+        return y, (x, pixels, y)
 
     def backward(self, params: Params, saved: tuple, delta: Array) -> tuple[Params, Array]:
-        x, y = saved
-        windows = self._windows(x)
-        winners = [(pixel == y).astype(delta.dtype) for pixel in windows.cut(x, -jnp.inf)]
-        share = delta / sum(winners)
-        return {}, windows.paste([winner * share for winner in winners])
+        x, pixels, y = saved
+        winners = (pixels == jnp.expand_dims(y, _WITHIN)).astype(delta.dtype)
+        share = delta / winners.sum(_WITHIN)
+        return {}, self._windows(x).paste(winners * jnp.expand_dims(share, _WITHIN))
 
 
 class AvgPool(_Pool):
     """y = the mean of each window, with padding as zero. Backward: δ is spread evenly."""
 
     def forward(self, params: Params, x: Array, context: Context) -> tuple[Array, Array]:
-        pixels = self._windows(x).cut(as_float(x))
-        return sum(pixels[1:], pixels[0]) / len(pixels), x
+        return self._windows(x).cut(as_float(x)).mean(_WITHIN), x
 
     def backward(self, params: Params, x: Array, delta: Array) -> tuple[Params, Array]:
         windows = self._windows(x)
-        area = math.prod(windows.size)
-        return {}, windows.paste([delta / area] * area)
+        share = jnp.expand_dims(delta / math.prod(windows.size), _WITHIN)
+        return {}, windows.paste(jnp.tile(share, (1, 1, windows.size[0], 1, windows.size[1], 1)))
 
 
 class Flatten(Layer):

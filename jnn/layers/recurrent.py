@@ -56,16 +56,19 @@ class _Recurrent(Layer):
         require_width(self, x, len(params["dense_i"]["kernel"]))
         mask = sequence_mask(context, x)
         x, mask = x.swapaxes(0, 1), None if mask is None else mask.T[..., None]
-        driven = affine(params["dense_i"], x)  # one large product, outside the loop
+        # One product a step, and a cell that autodiff recomputes, keep the least in memory.
+        kernel = jnp.concatenate([params["dense_i"]["kernel"], params["dense_h"]["kernel"]])
+        joint = params["dense_i"] | {"kernel": kernel}
+        cell = jax.checkpoint(self.cell, prevent_cse=False)
 
         def step(memory: Memory, inputs: tuple) -> tuple[Memory, tuple]:
-            drive, real = inputs
-            new, saved = self.cell(drive + affine(params["dense_h"], memory[0]), memory)
+            x, real = inputs
+            new, saved = cell(affine(joint, jnp.concatenate([x, memory[0]], axis=1)), memory)
             new = _where(real, new, memory)
             return new, (new[0], memory[0], saved)
 
-        blank = (jnp.zeros((x.shape[1], self.features), driven.dtype),) * self._memories
-        last, (outputs, earlier, saved) = lax.scan(step, blank, (driven, mask))
+        blank = jnp.zeros((x.shape[1], self.features), jnp.result_type(x, kernel))
+        last, (outputs, earlier, saved) = lax.scan(step, (blank,) * self._memories, (x, mask))
         return last[0] if self.last_only else outputs.swapaxes(0, 1), (x, mask, earlier, saved)
 
     def backward(self, params: Params, saved: tuple, delta: Array) -> tuple[Params, Array]:

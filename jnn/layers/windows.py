@@ -55,34 +55,39 @@ class Windows(NamedTuple):
         """The output's height and width."""
         return tuple((n + sum(pads) - k) // s + 1 for n, k, s, pads in zip(*self, strict=True))
 
-    @property
-    def offsets(self) -> list[tuple[int, ...]]:
-        return list(itertools.product(*map(range, self.size)))
-
-    def cut(self, x: Array, fill: float = 0) -> list[Array]:
-        """For each offset within the window, that pixel of every window."""
+    def cut(self, x: Array, fill: float = 0) -> Array:
+        """Every window, as (batch, row, offset down, column, offset across, channels)."""
         padded = jnp.pad(x, ((0, 0), *self.padding, (0, 0)), constant_values=fill)
-        rows, columns = ((n - 1) * s + 1 for n, s in zip(self.grid, self.stride, strict=True))
-        return [
-            lax.slice(
-                padded,
-                (0, i, j, 0),
-                (len(x), i + rows, j + columns, x.shape[3]),
-                (1, *self.stride, 1),
+        (rows, columns), (height, width) = self.grid, self.size
+        if self.stride == self.size:  # a mere reshape, and several times quicker
+            tiled = padded[:, : rows * height, : columns * width]
+            return tiled.reshape(len(x), rows, height, columns, width, x.shape[3])
+        return self._cut_axis(self._cut_axis(padded, 1, axis=2), 0, axis=1)
+
+    def paste(self, windows: Array) -> Array:
+        """The transpose of `cut`: adds each pixel back where it came from."""
+        if self.stride == self.size:
+            covered = windows.reshape(
+                len(windows), -1, self.grid[1] * self.size[1], windows.shape[5]
             )
-            for i, j in self.offsets
-        ]
+        else:
+            covered = self._paste_axis(self._paste_axis(windows, 0, axis=1), 1, axis=2)
+        sides = zip(self.image, covered.shape[1:3], self.padding, strict=True)
+        edges = [(-before, n + before - length, 0) for n, length, (before, _) in sides]
+        return lax.pad(covered, jnp.zeros((), covered.dtype), [(0, 0, 0), *edges, (0, 0, 0)])
 
-    def paste(self, pieces: list[Array]) -> Array:
-        """The transpose of `cut`: adds each piece back where it came from."""
+    def _cut_axis(self, x: Array, side: int, axis: int) -> Array:
+        size, stride = self.size[side], self.stride[side]
+        reach = (self.grid[side] - 1) * stride + 1
+        return jnp.stack(
+            [lax.slice_in_dim(x, i, i + reach, stride, axis) for i in range(size)], axis + 1
+        )
 
-        def in_place(offset: tuple[int, ...], piece: Array) -> Array:
-            axes = zip(offset, self.image, self.grid, self.stride, self.padding, strict=True)
-            spread = [
-                (i - before, n - (count - 1) * s - 1 - i + before, s - 1)
-                for i, n, count, s, (before, _) in axes
-            ]
-            return lax.pad(piece, jnp.zeros((), piece.dtype), [(0, 0, 0), *spread, (0, 0, 0)])
+    def _paste_axis(self, windows: Array, side: int, axis: int) -> Array:
+        def spread(offset: int, pixels: Array) -> Array:
+            gaps = (offset, self.size[side] - 1 - offset, self.stride[side] - 1)
+            config = [gaps if a == axis else (0, 0, 0) for a in range(pixels.ndim)]
+            return lax.pad(pixels, jnp.zeros((), pixels.dtype), config)
 
-        first, *rest = map(in_place, self.offsets, pieces)
+        first, *rest = itertools.starmap(spread, enumerate(jnp.unstack(windows, axis=axis + 1)))
         return sum(rest, first)

@@ -56,7 +56,7 @@ def encode(value: Any, arrays: dict[str, np.ndarray], path: str = "") -> Any:
             name = path or "array"
             while name in arrays:  # keys may hold slashes
                 name += "'"
-            arrays[name] = np.asarray(value, order="C")
+            arrays[name] = np.asarray(value, value.dtype.newbyteorder("="), order="C")
             return {"array": name, "jax": isinstance(value, jax.Array)}
         case Spec() | Record():
             fields = {key: inner(key, part) for key, part in vars(value).items()}

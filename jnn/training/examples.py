@@ -81,11 +81,11 @@ def schedule(order: Array, batch_size: int) -> tuple[Array, Array | None]:
 class Stream:
     """Batches that need not fit in memory together, each checked as it arrives."""
 
-    def __init__(self, source: Any, check: Callable[[Examples], None], epochs: int) -> None:
+    def __init__(self, source: Any, check: Callable[[Examples], None], passes: int) -> None:
         is_array = hasattr(source, "shape") or isinstance(source, Mapping)
         if is_array or not (callable(source) or isinstance(source, Iterable)):
             raise ValueError("give the targets y too, or make x an iterable of (x, y) batches")
-        if isinstance(source, Iterator) and epochs > 1:
+        if isinstance(source, Iterator) and passes > 1:
             raise ValueError(
                 "an iterator can be read only once; give a list of batches, or a function "
                 "from the epoch's number to a new iterator"

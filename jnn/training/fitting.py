@@ -7,7 +7,7 @@ from typing import Any, Unpack
 import jax
 import optax
 
-from jnn.checks import as_key
+from jnn.checks import as_key, require_count
 from jnn.layers.base import Layer
 from jnn.losses import Loss
 from jnn.progress import progress_bar
@@ -56,7 +56,9 @@ def fit(
         raise TypeError(
             f"optimizer must be an Optax one such as optax.adam(1e-3), not {optimizer!r}"
         )
-    setup = set_up(model, loss, optimizer, x, y, epochs + (checkpoint is not None), options)
+    require_count("epochs", epochs, least=0)
+    passes = epochs + (checkpoint is not None)  # its fingerprint reads the data too
+    setup = set_up(model, loss, optimizer, x, y, passes, options)
     state = start(setup.trainer, as_key(key, "fit"), setup.settings, setup.params, setup.example)
     file = None if checkpoint is None else Checkpoint(checkpoint, setup, state)
     state, logs = file.resumed(epochs) if file else (state, [])

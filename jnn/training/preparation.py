@@ -54,13 +54,12 @@ class Setup(NamedTuple):
 
 
 def set_up(
-    model: Layer, loss: Loss, optimizer: Any, x: Any, y: Any, epochs: int, options: Options
+    model: Layer, loss: Loss, optimizer: Any, x: Any, y: Any, passes: int, options: Options
 ) -> Setup:
     if unknown := options.keys() - Options.__annotations__.keys():
         known = ", ".join(Options.__annotations__)
         raise TypeError(f"there is no option {min(unknown)!r}; the options are {known}")
     require_layer("model", model)
-    require_count("epochs", epochs, least=0)
     loss, context = as_loss(loss), prepared(options.get("context"))
     params, l2, metrics = (
         options.get("params"),
@@ -76,7 +75,7 @@ def set_up(
         checked_problem(model, loss, shapes[0], examples.x, examples.y, l2, own)
 
     if y is None:
-        stream, training = Stream(x, check, epochs), None
+        stream, training = Stream(x, check, passes), None
         first = stream.first
         assert first is not None
         batch_size = first.size

@@ -26,13 +26,15 @@ LAYERS = [
     (jnn.RadialBasis(3), SEQUENCES, PLAIN),
     (jnn.Embedding(5, 3), INDICES, PLAIN),
     (jnn.Conv(3, 3), IMAGES, PLAIN),
+    (jnn.Conv(40, (2, 5)), IMAGES, PLAIN),
+    (jnn.Conv(97, (3, 1), padding=(0, 2)), IMAGES, PLAIN),
     (jnn.Conv(6, (2, 4), stride=(3, 2), groups=2), IMAGES, PLAIN),
     (jnn.Conv(4, 2, stride=4, padding=(3, 1), groups=4), IMAGES, PLAIN),
     (jnn.Conv(2, 3, stride=2, padding="valid", use_bias=False), IMAGES[..., :1], PLAIN),
     *[
         (pool(*settings), IMAGES, PLAIN)
         for pool in (jnn.MaxPool, jnn.AvgPool)
-        for settings in [(2,), (3, 2), ((2, 3), 1, "same"), (2, 3, 1)]
+        for settings in [(2,), (3, 2), ((2, 3), 1, "same"), (2, 3, 1), (2, 2, "same")]
     ],
     (jnn.Flatten(), IMAGES, PLAIN),
     (jnn.Dropout(0.3), VECTORS, TRAINING),
