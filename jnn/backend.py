@@ -1,14 +1,15 @@
 """Everything that is chosen by kind of device: block sizes, loop shapes and host threads."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jnn.checks import is_concrete
 
@@ -70,6 +71,7 @@ ACCELERATOR = Tuning(
 )
 
 _THREAD_SETTINGS: list[Any] = [
+    jax.debug_nans,
     jax.default_device,
     jax.default_matmul_precision,
     jax.enable_x64,
@@ -85,6 +87,32 @@ def device_of(*trees: Any) -> Any:
             return next(iter(leaf.devices()))
     default = jax.default_device.value
     return default if isinstance(default, jax.Device) else jax.local_devices(backend=default)[0]
+
+
+def aligned(array: T) -> T:
+    """`array`, or if it is large and on the host, a copy that a CPU device adopts as it is.
+
+    XLA's own copy takes twice as long, since only NumPy asks the system for huge pages.
+    """
+    if not isinstance(array, np.ndarray) or array.nbytes < 2**24 or tuning_for() is not CPU:
+        return array
+    raw = np.empty(array.nbytes + 64, np.uint8)
+    copy = raw[-raw.ctypes.data % 64 :][: array.nbytes].view(array.dtype).reshape(array.shape)
+    copy[...] = array
+    return copy  # type: ignore[return-value]
+
+
+@contextmanager
+def full_precision(float64: bool = True) -> Iterator[None]:
+    """Exact matrix products and, if asked, float64: on the host where the device has none."""
+    with ExitStack() as stack:
+        stack.enter_context(jax.default_matmul_precision("highest"))
+        stack.enter_context(jax.debug_nans(False))  # the callers look for NaN themselves
+        if float64:
+            stack.enter_context(jax.enable_x64())
+            if device_of().platform == "tpu":
+                stack.enter_context(jax.default_device(jax.local_devices(backend="cpu")[0]))
+        yield
 
 
 def tuning_for(*trees: Any) -> Tuning:

@@ -21,6 +21,7 @@ class Settings(NamedTuple):
     batch_size: int | None
     learning_rate: float
     l2: float
+    c: float
     method: str
     seed: int
     checkpoint: Path
@@ -65,7 +66,8 @@ def learn(found: Labelled, classify: bool, held_out: float, settings: Settings) 
         None, found.encoder, x.shape[1:], scale, flatten, found.target, classes, target_scale
     )
     targets = y if target_scale is None else target_scale(y)
-    fitted = _network(blank.inputs(x), targets, None if classes is None else len(classes), settings)
+    fit = _network if settings.model in ("mlp", "cnn", "lenet5") else _classic
+    fitted = fit(blank.inputs(x), targets, None if classes is None else len(classes), settings)
     predictor = dataclasses.replace(blank, fitted=fitted)
     return Outcome(predictor, len(x), truth, predictor.predict(test_x))
 
@@ -83,6 +85,20 @@ def _numbered(found: Labelled) -> tuple[np.ndarray, np.ndarray]:
     return np.array([f"{v:.15g}" if isinstance(v, float) else str(v) for v in values]), numbers
 
 
+def _classic(x: np.ndarray, y: np.ndarray, classes: int | None, settings: Settings) -> Any:
+    if (settings.model == "linear") != (classes is None):
+        task, other = ("classifies", "linear") if classes is None else ("regresses", "logistic")
+        raise ValueError(f"--model {settings.model} only {task}; use --model {other}, or --task")
+    match settings.model:
+        case "linear":
+            return jnn.classic.linear_regression(x, y, ridge=settings.l2)
+        case "logistic":
+            return jnn.classic.logistic_regression(x, y, settings.c)
+        case "perceptron":
+            return jnn.classic.perceptron(x, y, settings.epochs or 20, average=True)
+    return jnn.classic.svm(x, y, "rbf" if settings.model == "svm" else "linear", settings.c)
+
+
 def _network(x: np.ndarray, y: np.ndarray, classes: int | None, settings: Settings) -> jnn.Run:
     # A little data needs small batches and many epochs to make enough steps, and cannot spare
     # the rows that early stopping would need.
@@ -92,10 +108,11 @@ def _network(x: np.ndarray, y: np.ndarray, classes: int | None, settings: Settin
     if len(x) >= 200:
         (x, y), validation = jnn.data.split(x, y, 0.1, settings.seed, stratify=bool(classes))
         options |= {"validation": validation, "patience": max(5, epochs // 5)}
+    steps = epochs * -(-len(x) // batch_size)
     return jnn.fit(
         _model(settings, classes or 1),
         jnn.losses.softmax_cross_entropy if classes else jnn.losses.squared_error,
-        optax.adam(settings.learning_rate),
+        optax.adam(optax.cosine_decay_schedule(settings.learning_rate, steps, alpha=0.02)),
         x,
         y,
         key=jax.random.key(settings.seed),
@@ -110,7 +127,11 @@ def _network(x: np.ndarray, y: np.ndarray, classes: int | None, settings: Settin
 
 def _model(settings: Settings, outputs: int) -> jnn.Layer:
     if settings.model == "mlp":
-        return jnn.mlp([*(settings.hidden or (256, 128)), outputs])
+        *hidden, last = jnn.mlp([*(settings.hidden or (256, 128)), outputs]).layers
+        thinning = (
+            [jnn.Dropout(0.2)] if outputs > 1 else []
+        )  # it would only add noise to a regression
+        return jnn.Sequential(*hidden[:2], *thinning, *hidden[2:], last)
     if settings.model == "lenet5":
         return jnn.lenet5(outputs, "relu")
     return jnn.Sequential(

@@ -99,9 +99,10 @@ def _standard(name: str, folder: Path | None) -> Labelled:
 
 def _from_table(path: Path, target: str | None, drop: list[str]) -> Labelled:
     table = data.read_table(path)
-    usual = [name for name in table.names if name.lower() in ("label", "class", "target")]
-    target = table.find(target or (usual[0] if len(usual) == 1 else table.names[-1]))
-    names = [name for name in table.names if name not in [target, *map(table.find, drop)]]
+    filled = [name for name in table.names if not table.is_empty(name)]
+    usual = [name for name in filled if name.lower() in ("label", "class", "target")]
+    target = table.find(target or (usual[0] if len(usual) == 1 else filled[-1]))
+    names = [name for name in filled if name not in [target, *map(table.find, drop)]]
     ignored = tuple(name for name in names if identifies_rows(table, name))
     if len(ignored) == len(names):
         raise ValueError(f"{path} has no column to learn {target!r} from")

@@ -17,6 +17,11 @@ class Model(StrEnum):
     MLP = "mlp"
     CNN = "cnn"
     LENET5 = "lenet5"
+    PERCEPTRON = "perceptron"
+    LOGISTIC = "logistic"
+    SVM = "svm"
+    LINEAR_SVM = "linear-svm"
+    LINEAR = "linear"
 
 
 class Task(StrEnum):
@@ -48,8 +53,15 @@ def train(
         int | None, typer.Option(min=1, help="At most; by default from 20 to 300.")
     ] = None,
     batch_size: Annotated[int | None, typer.Option(min=1, help="32, or 128 on large data.")] = None,
-    learning_rate: Annotated[float, typer.Option(min=0, help="Adam's.")] = 1e-3,
-    l2: Annotated[float, typer.Option(min=0, help="The penalty on kernels.")] = 0.0,
+    learning_rate: Annotated[
+        float, typer.Option(min=0, help="Adam's, before its cosine decay.")
+    ] = 1e-3,
+    l2: Annotated[
+        float, typer.Option(min=0, help="The penalty on weights, for networks and linear.")
+    ] = 0.0,
+    c: Annotated[
+        float, typer.Option("--c", help="The cost of errors for logistic and SVMs.")
+    ] = 1.0,
     method: Annotated[Method, typer.Option(help="How to find gradients.")] = Method.AUTODIFF,
     held_out: Annotated[float, typer.Option(min=0, max=1, help="The share to test on.")] = 0.2,
     folder: Annotated[
@@ -68,9 +80,20 @@ def train(
     widths = dimensions("--hidden", hidden) if hidden else ()
     checkpoint = out / "checkpoint.safetensors"
     settings = Settings(
-        model.value, widths, epochs, batch_size, learning_rate, l2, method.value, seed, checkpoint
+        model.value,
+        widths,
+        epochs,
+        batch_size,
+        learning_rate,
+        l2,
+        c,
+        method.value,
+        seed,
+        checkpoint,
     )
-    classify = is_classification(found.y) if task is None else task is Task.CLASSIFY
+    classify = (
+        task is Task.CLASSIFY if task else model is not Model.LINEAR and is_classification(found.y)
+    )
     try:
         predictor, trained_on, truth, predicted = learn(found, classify, held_out, settings)
     except KeyboardInterrupt:
@@ -85,7 +108,6 @@ def train(
         ) from error
 
     jnn.save(out / "model.safetensors", predictor)
-    checkpoint.unlink(missing_ok=True)
     facts: dict[str, Any] = {
         "target": found.target,
         "trained_on": trained_on,
@@ -104,8 +126,11 @@ def train(
         score = f"RMSE {facts['rmse']:.4g}, where the target's deviation is {truth.std():.4g}"
     picture.savefig(out / "held_out.png")
     if isinstance(predictor.fitted, jnn.Run):
+        checkpoint.unlink()
         _write_history(out, predictor.fitted)
         facts["epochs"] = predictor.fitted.epochs
+    else:
+        facts["converged"] = bool(predictor.fitted.converged)
 
     if as_json:
         print(json.dumps(facts | {"ignored": found.ignored}))
@@ -113,6 +138,8 @@ def train(
     if found.ignored:
         print(f"Left out, as mere names of rows: {', '.join(map(repr, found.ignored))}.")
     print(f"Trained {model.value} to predict {found.target!r} from {trained_on:,} examples.")
+    if facts.get("converged") is False:
+        print("It stopped before it converged.")
     print(f"On {len(truth):,} held-out examples: {score}.")
     print(f"Wrote {out / 'model.safetensors'}, with figures beside it.")
 

@@ -35,6 +35,9 @@ class Columns:
     def names(self) -> list[str]:
         return list(self.cells)
 
+    def is_empty(self, name: str) -> bool:
+        return not _is_filled(self.cells[name]).any()
+
     def find(self, name: str) -> str:
         """The column's name as this file spells it."""
         alike = [own for own in self.cells if simplified(own) == simplified(name)]
@@ -50,16 +53,16 @@ class Columns:
             return self.numbers(name)
         filled = [cell for cell in cells if cell.lower() not in _MISSING]
         numeric = sum(bool(_NUMBER.fullmatch(re.sub(r"[\s,.'%$€£]", "", c))) for c in filled)
-        return self.numbers(name) if 2 * numeric > len(filled) else self.text(name)
+        units = {_NUMBER.sub("", cell, count=1) if _NUMBER.match(cell) else None for cell in filled}
+        is_measured = len(units) == 1 and None not in units and len(set(filled)) > 5  # "170 cm"
+        return self.numbers(name) if is_measured or 2 * numeric > len(filled) else self.text(name)
 
     def numbers(self, name: str) -> np.ndarray:
         cells = self.cells[self.find(name)]
         if cells.dtype.kind != "f":
             self._refuse(name, cells == "", "is empty; fill it in or remove the row")
             plain = np.array([bool(_NUMBER.fullmatch(cell)) for cell in cells])
-            self._refuse(
-                name, ~plain, "holds {cell}, not a plain number like the rest of the column"
-            )
+            self._refuse(name, ~plain, "holds {cell}, in a column of numbers; write a plain one")
             commas, points = (np.char.find(cells, mark) >= 0 for mark in ",.")
             if not self.decimal_comma or (points.any() and commas.any()):
                 self._refuse(name, commas, "holds {cell}, whose comma is ambiguous; write 1234.5")
@@ -121,7 +124,7 @@ def read_table(path: str | Path, as_text: Collection[str] = ()) -> Columns:
             ) from error
 
     columns = [_plain(frame[i]) for i in frame]
-    filled = np.array([c != "" if c.dtype.kind == "U" else ~np.isnan(c) for c in columns])
+    filled = np.array([_is_filled(column) for column in columns])
     rows = np.arange(len(frame)) + layout.lines_above + 1
     if filled[-1].any():
         row = rows[filled[-1].argmax()]
@@ -138,6 +141,10 @@ def read_table(path: str | Path, as_text: Collection[str] = ()) -> Columns:
         if filled[i].any() or (name and layout.has_header):
             cells[name or f"unnamed {i + 1}"] = columns[i][kept]
     return Columns(str(path), cells, rows[kept], layout.separator == ";", layout.has_header)
+
+
+def _is_filled(cells: np.ndarray) -> np.ndarray:
+    return cells != "" if cells.dtype.kind == "U" else ~np.isnan(cells)
 
 
 def _plain(series: Any) -> np.ndarray:

@@ -6,12 +6,12 @@ from typing import Any
 import jax
 import numpy as np
 
+from jnn.backend import full_precision
 from jnn.gradients.checker import (
     Leaves,
     Sources,
     check,
     float_leaves,
-    full_precision,
     in_float64,
     with_leaves,
 )

@@ -1,7 +1,6 @@
 """Checking the gradient of any scalar function against `jax.grad` and finite differences."""
 
-from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -10,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jnn.backend import device_of
+from jnn.backend import full_precision
 from jnn.checks import is_concrete
 from jnn.gradients.differences import EPS, Prober
 from jnn.gradients.reports import UNDECIDED, WRONG, LeafCheck, Report
@@ -73,19 +72,6 @@ def _as_far_as_jax_can(f: Callable[[Leaves], Any], point: Leaves, needs_autodiff
             if needs_autodiff and prepare is not jax.jit:
                 raise
     return f, None
-
-
-@contextmanager
-def full_precision() -> Iterator[None]:
-    """float64 and exact matrix products, on the host if the device has no float64."""
-    device = jax.local_devices(backend="cpu")[0] if device_of().platform == "tpu" else device_of()
-    with (
-        jax.enable_x64(),
-        jax.default_matmul_precision("highest"),
-        jax.default_device(device),
-        jax.debug_nans(False),  # a NaN is a finding
-    ):
-        yield
 
 
 def in_float64(tree: Any) -> Any:

@@ -7,7 +7,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from jnn.gradients.checker import full_precision, in_float64
+from jnn.backend import full_precision
+from jnn.gradients.checker import in_float64
 from jnn.gradients.methods import Batch, Objective, checked_problem, compiled_value_and_grad
 from jnn.layers.base import Layer, Params
 from jnn.layers.context import Context

@@ -161,7 +161,8 @@ def _output_shape(*arguments: Any) -> Any:
 
 @lru_cache(256)  # even a cached trace costs more than a small gradient does
 def _shape_for(structure: Any, leaves: tuple[Any, ...]) -> Any:
-    blanks = [jax.ShapeDtypeStruct(shape, jax.dtypes.canonicalize_dtype(d)) for shape, d in leaves]
+    canonical = partial(jax.dtypes.canonicalize_dtype, allow_extended_dtype=True)
+    blanks = [jax.ShapeDtypeStruct(shape, canonical(dtype)) for shape, dtype in leaves]
     return jax.eval_shape(output_of, *jax.tree.unflatten(structure, blanks))
 
 

@@ -14,6 +14,7 @@ from jnn.specs import Record, Spec
 
 # Importing these defines, and so registers, every class of jnn's that a file may name.
 _HOMES = (
+    "jnn.classic",
     "jnn.hopfield",
     "jnn.layers.attention",
     "jnn.layers.graph",

@@ -67,7 +67,7 @@ def test_folders_of_images(jnn):
             image[number % 8] = 255
             Image.fromarray(np.rot90(image, turns)).save(f"pictures/{name}/{number}.png")
     assert (
-        jnn("train", "pictures", "--model", "cnn", "--epochs", 40, "--json").json["accuracy"] == 1
+        jnn("train", "pictures", "--model", "cnn", "--epochs", 150, "--json").json["accuracy"] == 1
     )
     assert jnn("predict", "results/train", "pictures/tall/3.png").out == "3.png,tall\n"
     assert "flat/0.png,flat" in jnn("predict", "results/train", "pictures").out
@@ -96,3 +96,18 @@ def test_expected_failures(jnn, refusal):
     assert "do not make classes" in refusal("train", write("one.csv", a=range(9), b=["x"] * 9))
     assert "needs images" in refusal("train", "blobs", "--model", "cnn")
     assert "not a jnn file" in refusal("predict", "gap.csv", "gap.csv")
+
+
+@pytest.mark.parametrize("model", ["perceptron", "logistic", "svm", "linear-svm"])
+def test_classic_classifiers(jnn, model):
+    write("all.csv", size=SIZES, colour=COLOURS, kind=KINDS)
+    assert jnn("train", "all.csv", "--model", model, "--json").json["accuracy"] == 1
+    assert (
+        jnn("predict", "results/train", "all.csv", "--json").json["predictions"] == KINDS.tolist()
+    )
+
+
+def test_linear_regression(jnn, refusal):
+    write("all.csv", size=SIZES, colour=COLOURS, price=3 * SIZES + 50 * (COLOURS == "red") + 0.5)
+    assert jnn("train", "all.csv", "--model", "linear", "--json").json["rmse"] < 1e-8
+    assert "only classifies" in refusal("train", "all.csv", "--model", "svm")

@@ -56,6 +56,7 @@ def test_a_first_row_of_data_is_not_taken_for_a_header(tmp_path, text):
         (CLEAN.replace("-2", "1,2,3,4"), "too many cells"),
         (CLEAN.replace("kind", "width"), "two columns named"),
         (CLEAN.splitlines()[0], "no rows"),
+        ("a,b\n" + "".join(f"{n} cm,x\n" for n in range(9)), "row 2, column 'a' holds '0 cm'"),
         ("", "empty"),
     ],
 )

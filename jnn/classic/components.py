@@ -1,0 +1,108 @@
+"""Principal component analysis."""
+
+import itertools
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jnn.backend import aligned
+from jnn.checks import require_count
+from jnn.classic.common import as_features, product, solved
+from jnn.classic.least_squares import centred
+from jnn.specs import Record
+
+_ROWS_AT_ONCE, _STRIP = 1024, 128
+
+
+class Components(Record):
+    components: Any
+    """(components, features): unit vectors, each with its largest entry positive."""
+    variance: Any
+    """Along each of them, largest first."""
+    total_variance: Any
+    mean: Any
+    converged: Any
+
+    def transform(self, x: Any) -> Any:
+        """The coordinates of `x` along the components."""
+        return product(as_features(x, len(self.mean)) - self.mean[None], self.components.T)
+
+    def inverse(self, coordinates: Any) -> Any:
+        return product(as_features(coordinates, len(self.components)), self.components, self.mean)
+
+    def predict(self, x: Any) -> Any:
+        """The nearest point to each row within the components' subspace."""
+        return self.inverse(self.transform(x))
+
+
+def pca(x: Any, components: int | None = None) -> Components:
+    """The directions of greatest variance; by default all of them.
+
+    >>> pca([[0, 0], [3, 4], [6, 8]], components=1).components.round(9).tolist()
+    [[0.6, 0.8]]
+    """
+    x = as_features(x)
+    count = min(x.shape) if components is None else components
+    require_count("components", count)
+    if len(x) < 2 or count > min(x.shape):
+        raise ValueError(
+            f"{count} components need at least {max(2, count)} rows and {count} features, "
+            f"but x is {x.shape}"
+        )
+    return solved(_fit, aligned(x), count=count)
+
+
+@partial(jax.jit, static_argnames="count")
+def _fit(x: Array, count: int) -> Components:
+    tall = len(x) >= x.shape[1]
+    if tall:
+        gram, mean = _scatter(x)
+    else:
+        x, mean = centred(x)
+        gram = x @ x.T
+    squares, vectors = jnp.linalg.eigh(gram)
+    squares, vectors = squares[::-1][:count], vectors[:, ::-1][:, :count].T
+
+    def from_gram() -> tuple[Array, Array]:
+        return squares, vectors if tall else vectors @ x / jnp.sqrt(squares)[:, None]
+
+    def from_svd() -> tuple[Array, Array]:
+        """Slower, but it keeps the small variances that squaring loses."""
+        _, singular, vt = jnp.linalg.svd(
+            jnp.linalg.qr(centred(x)[0], mode="r") if tall else x, full_matrices=False
+        )
+        return singular[:count] ** 2, vt[:count]
+
+    keeps_digits = squares[-1] > jnp.finfo(x.dtype).eps ** 0.5 * squares[0]
+    squares, axes = lax.cond(keeps_digits, from_gram, from_svd)
+    axes *= jnp.sign(jnp.take_along_axis(axes, abs(axes).argmax(1, keepdims=True), 1))
+    degrees = len(x) - 1
+    return Components(
+        axes, squares / degrees, gram.trace() / degrees, mean, jnp.isfinite(axes).all()
+    )
+
+
+def _scatter(x: Array) -> tuple[Array, Array]:
+    """Σ (x − mean)ᵀ(x − mean) and the mean, from one triangle, with no centred copy of x."""
+    count, width = x.shape
+    parts = -(-count // _ROWS_AT_ONCE)
+    size = -(-count // parts)
+    origin = x[:: max(1, count // 256)].mean(0)  # near enough to the mean that nothing cancels
+    strips = list(itertools.pairwise([*range(0, width, max(_STRIP, width // 8)), width]))
+
+    def add(part: Array, totals: tuple) -> tuple:
+        first = jnp.minimum(part * size, count - size)
+        is_new = (first + jnp.arange(size) >= part * size)[:, None]
+        rows = jnp.where(is_new, lax.dynamic_slice_in_dim(x, first, size) - origin[None], 0)
+        columns = lax.optimization_barrier(rows.T)
+        products = [columns[i:] @ rows[:, i:j] for i, j in strips]
+        return jax.tree.map(jnp.add, totals, (products, jnp.ones(size, x.dtype) @ rows))
+
+    nothing = [jnp.zeros((width - i, j - i), x.dtype) for i, j in strips], 0 * origin
+    products, total = lax.fori_loop(0, parts, add, nothing)
+    lower = jnp.hstack([jnp.pad(strip, ((width - len(strip), 0), (0, 0))) for strip in products])
+    gram = jnp.tril(lower) + jnp.tril(lower, -1).T
+    return gram - jnp.outer(total, total) / count, origin + total / count

@@ -1,0 +1,114 @@
+"""Linear and ridge regression, to as many digits as the data allows."""
+
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.scipy.linalg import cho_solve, solve_triangular
+
+from jnn.backend import aligned
+from jnn.checks import known_true, real_array
+from jnn.classic.common import Linear, as_features, as_targets, require_positive, solved
+
+
+class Regression(Linear):
+    rank: Any
+    """Of the centred features. Below their number, the weights are the shortest that fit."""
+
+    def predict(self, x: Any) -> Any:
+        return self.scores(x)
+
+
+def linear_regression(x: Any, y: Any, ridge: float = 0.0, use_bias: bool = True) -> Regression:
+    """Minimises ‖xw + b − y‖² + ridge · ‖w‖² in the precision of `x`, for each column of `y`.
+
+    >>> fitted = linear_regression([1, 2, 3], [3, 5, 7])
+    >>> fitted.weights.round(12).tolist(), float(fitted.bias.round(12))
+    ([2.0], 1.0)
+    """
+    x = as_features(x)
+    y = as_targets(real_array("y", y), len(x))
+    if y.ndim > 2:
+        raise ValueError(f"y must have shape (rows,) or (rows, outputs), not {y.shape}")
+    if penalised := not known_true(ridge == 0):
+        require_positive("ridge, unless it is 0,", ridge)
+    return solved(_fit, aligned(x), y, ridge if penalised else None, use_bias=use_bias)
+
+
+@partial(jax.jit, static_argnames="use_bias")
+def _fit(x: Array, y: Array, ridge: Any, use_bias: bool) -> Regression:
+    targets = y.reshape(len(y), -1).astype(x.dtype)
+    # Scaling before centring puts every column's rounding at the same size, and a power of two
+    # adds none.
+    exponents = jnp.frexp(abs(x).max(0) * len(x) ** 0.5)[1]
+    scale = jnp.ldexp(jnp.ones((), x.dtype), exponents)[:, None]
+    (a, a_mean), (b, b_mean) = (centred(m, use_bias) for m in (x / scale.T, targets))
+    if len(x) <= x.shape[1]:
+        weights, rank = (
+            _shortest(a, b, scale) if ridge is None else _wide_ridge(a * scale.T, b, ridge)
+        )
+    else:
+        penalty = None if ridge is None else jnp.sqrt(jnp.asarray(ridge, x.dtype)) / scale[:, 0]
+        weights, rank = _tall(a, b, scale, penalty)
+    bias = b_mean - (a_mean * scale[:, 0]) @ weights
+    converged = jnp.isfinite(weights).all()
+    return Regression(weights.reshape(-1, *y.shape[1:]), bias.reshape(y.shape[1:]), converged, rank)
+
+
+def centred(matrix: Array, wanted: bool = True) -> tuple[Array, Array]:
+    """The columns less their means, and those means. A second pass removes the first's rounding."""
+    mean = jnp.zeros(matrix.shape[1], matrix.dtype)
+    for _ in range(2 * wanted):
+        left = jnp.ones(len(matrix), matrix.dtype) @ matrix / len(matrix)
+        matrix, mean = matrix - left[None], mean + left
+    return matrix, mean
+
+
+def _tall(a: Array, b: Array, scale: Array, penalty: Array | None) -> tuple[Array, Array]:
+    width = a.shape[1]
+    squares = jnp.zeros(width, a.dtype) if penalty is None else penalty**2
+    gram = a.T @ a + jnp.diag(squares)
+    factor = jnp.linalg.cholesky(gram), True
+    inverse = cho_solve(factor, jnp.eye(width, dtype=a.dtype))
+
+    def by_normal_equations() -> tuple[Array, Array]:
+        """Several times quicker, and on well-conditioned data as exact, once corrected."""
+        w = inverse @ (a.T @ b)
+        for _ in range(2):
+            w += inverse @ (a.T @ (b - a @ w) - squares[:, None] * w)
+        return w / scale, jnp.int32(width)
+
+    def by_qr() -> tuple[Array, Array]:
+        joined = jnp.hstack([a, b])
+        if penalty is not None:
+            joined = jnp.vstack([joined, jnp.pad(jnp.diag(penalty), ((0, 0), (0, b.shape[1])))])
+        r, rotated = jnp.split(jnp.linalg.qr(joined, mode="r")[:width], [width], axis=1)
+        direct = solve_triangular(r, rotated) / scale
+        if penalty is not None:
+            return direct, jnp.int32(width)
+        shortest, rank = _shortest(r, rotated, scale)
+        return jnp.where(rank == width, direct, shortest), rank
+
+    # Each correction shrinks the error by about eps × condition. A failed Cholesky gives NaN.
+    condition = jnp.linalg.norm(inverse, 1) * jnp.maximum(jnp.linalg.norm(gram, 1), 1e-2)
+    return lax.cond(condition * jnp.finfo(a.dtype).eps < 1e-3, by_normal_equations, by_qr)
+
+
+def _shortest(a: Array, b: Array, scale: Array) -> tuple[Array, Array]:
+    """The least-squares weights of least length in the features' own units, and the rank."""
+    u, singular, vt = jnp.linalg.svd(a, full_matrices=False)
+    kept = singular > 2 * jnp.finfo(a.dtype).eps * (2 * singular[0] + a.shape[1] ** 0.5)
+    coordinates = jnp.where(kept[:, None], u.T @ b / singular[:, None], 0)
+    # Solve (V·scale)ᵀ w = coordinates. QR keeps its digits on rows of any sizes, if largest first.
+    order = jnp.argsort(-scale[:, 0])
+    q, r = jnp.linalg.qr((vt.T * scale * kept[None])[order])
+    along = solve_triangular(r + jnp.diag(~kept), coordinates, trans="T")
+    return (q @ along)[jnp.argsort(order)], kept.sum(dtype=jnp.int32)
+
+
+def _wide_ridge(a: Array, b: Array, ridge: Any) -> tuple[Array, Array]:
+    u, singular, vt = jnp.linalg.svd(a, full_matrices=False)
+    gains = singular / (singular**2 + jnp.asarray(ridge, a.dtype))
+    return vt.T @ (gains[:, None] * (u.T @ b)), jnp.int32(a.shape[1])

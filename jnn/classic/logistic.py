@@ -1,0 +1,165 @@
+"""Logistic and softmax regression: one dense layer under a cross-entropy, solved by L-BFGS."""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import Array, lax
+from jax.scipy.linalg import solve_triangular
+
+from jnn import losses
+from jnn.checks import host_or_traced, require_count
+from jnn.classic.common import (
+    Classes,
+    LinearClassifier,
+    as_features,
+    numbered,
+    require_positive,
+    solved,
+)
+from jnn.classic.least_squares import centred
+from jnn.layers.dense import affine
+
+_STEPS_PER_ROUND = 40
+_MOST_WHITENED = 2048
+
+
+class Logistic(LinearClassifier):
+    iterations: Any
+
+    def probabilities(self, x: Any) -> Any:
+        """A column for each class, in the order of `classes`."""
+        xp, (scores,) = host_or_traced(self.scores(x))
+        scores = xp.stack([0 * scores, scores], 1) if scores.ndim == 1 else scores
+        odds = xp.exp(scores - scores.max(1, keepdims=True))
+        return odds / odds.sum(1, keepdims=True)
+
+
+def logistic_regression(
+    x: Any,
+    y: Any,
+    c: float = 1.0,
+    class_weights: str | Mapping[Any, float] | None = None,
+    max_iterations: int = 5000,
+) -> Logistic:
+    """Minimises c · Σ cross-entropy + ½‖w‖². Beyond two classes it is softmax regression.
+
+    `class_weights` maps labels to the weight of their rows, or is `"balanced"`. Features need no
+    scaling: the solver works in coordinates that it whitens as it goes.
+
+    >>> fitted = logistic_regression([0, 1, 4, 5], ["a", "a", "b", "b"])
+    >>> fitted.probabilities([2.5]).round(3).tolist()
+    [[0.5, 0.5]]
+    """
+    x = as_features(x)
+    classes, labels = numbered(y, len(x))
+    require_positive("c", c)
+    require_count("max_iterations", max_iterations)
+    costs = row_costs(c, class_weights, classes, labels)
+    outputs = 1 if len(classes) == 2 else len(classes)
+    weights, bias, converged, steps = solved(
+        _fit, x, labels, costs, max_iterations, outputs=outputs
+    )
+    if outputs == 1:
+        weights, bias = weights[:, 0], bias[0]
+    return Logistic(weights, bias, converged, classes, steps)
+
+
+def row_costs(c: Any, class_weights: Any, classes: Classes, labels: Any) -> Any:
+    """c for each row, times the weight of its class."""
+    xp, (labels, c) = host_or_traced(labels, c)
+    if isinstance(class_weights, Mapping):
+        if strangers := [label for label in class_weights if label not in classes.values]:
+            raise ValueError(f"class_weights names {strangers[0]!r}, which is not in y")
+        for weight in class_weights.values():
+            require_positive("each of class_weights", weight)
+        return c * xp.asarray([class_weights.get(label, 1.0) for label in classes.values])[labels]
+    if class_weights is None:
+        return c * xp.ones(len(labels))
+    if class_weights != "balanced":
+        raise ValueError(f"class_weights must be a dict or 'balanced', not {class_weights!r}")
+    counts = (labels[:, None] == xp.arange(len(classes))[None]).sum(0)
+    return c * len(labels) / (len(classes) * counts[labels])
+
+
+@partial(jax.jit, static_argnames="outputs")
+def _fit(x: Array, labels: Array, costs: Array, most: Any, outputs: int) -> tuple:
+    x, mean = centred(x)
+    costs, eps = costs.astype(x.dtype), float(jnp.finfo(x.dtype).eps)
+    loss = losses.sigmoid_cross_entropy if outputs == 1 else losses.softmax_cross_entropy
+
+    def objective(params: dict[str, Array]) -> Array:
+        fit = costs @ loss.per_example(affine(params, x), labels)
+        return fit + 0.5 * (params["kernel"] ** 2).sum()
+
+    def one_round(loop: tuple) -> tuple:
+        params, value, _, steps = loop
+        scores = affine(params, x)
+        p = jax.nn.sigmoid(scores) if outputs == 1 else jax.nn.softmax(scores)
+        to_params = _whitening(x, costs * ((p * (1 - p)).mean(1) + eps), params)
+        move, lower, taken = _descend(
+            lambda move: objective(to_params(move)),
+            jnp.zeros((x.shape[1] + 1, outputs), x.dtype),
+            jnp.minimum(_STEPS_PER_ROUND, most - steps),
+            eps,
+        )
+        # A round in freshly whitened coordinates that gains next to nothing has arrived.
+        arrived = value - lower <= max(1e-10, 30 * eps) * lower
+        return to_params(move), lower, arrived, steps + taken
+
+    params = {
+        "kernel": jnp.zeros((x.shape[1], outputs), x.dtype),
+        "bias": jnp.zeros(outputs, x.dtype),
+    }
+    start = (params, objective(params), False, 0)
+    params, _, converged, steps = lax.while_loop(lambda s: ~s[2] & (s[3] < most), one_round, start)
+    bias = params["bias"] - mean @ params["kernel"]
+    return params["kernel"], bias - bias.mean() * (outputs > 1), converged, steps
+
+
+def _whitening(x: Array, curvature: Array, origin: dict[str, Array]) -> Any:
+    """A map to parameters from moves in which the classes' mean Hessian is the identity."""
+    total = curvature.sum()
+    centre = curvature @ x / total
+    weighted = (x - centre[None]) * jnp.sqrt(curvature)[:, None]
+    if x.shape[1] > _MOST_WHITENED:
+        stretch = partial(jnp.multiply, lax.rsqrt(1 + (weighted**2).sum(0))[:, None])
+    else:
+        hessian = weighted.T @ weighted
+        # The second term keeps rounding from making collinear features indefinite.
+        hessian += jnp.diag(1 + 100 * np.finfo(x.dtype).eps * jnp.diag(hessian))
+        upper = jnp.linalg.cholesky(hessian, upper=True)
+        stretch = partial(jnp.matmul, solve_triangular(upper, jnp.eye(len(upper), dtype=x.dtype)))
+
+    def to_params(move: Array) -> dict[str, Array]:
+        change = stretch(move[:-1])
+        shift = move[-1] * lax.rsqrt(total) - centre @ change
+        return {"kernel": origin["kernel"] + change, "bias": origin["bias"] + shift}
+
+    return to_params
+
+
+def _descend(f: Any, start: Array, most: Array, eps: float) -> tuple:
+    """L-BFGS, until a step gains only rounding: the point, its value and the steps taken."""
+    search = optax.scale_by_backtracking_linesearch(
+        12, increase_factor=jnp.inf, decrease_factor=0.4, store_grad=True
+    )
+    optimizer = optax.lbfgs(memory_size=15, linesearch=search)
+
+    def step(loop: tuple) -> tuple:
+        point, state, value, gradient, _, taken = loop
+        move, state = optimizer.update(
+            gradient, state, point, value=value, grad=gradient, value_fn=f
+        )
+        lower = optax.tree.get(state, "value").astype(value.dtype)
+        point, gain = jnp.where(lower < value, point + move, point), value - lower
+        lower, gradient = jnp.fmin(lower, value), optax.tree.get(state, "grad")
+        return point, state, lower, gradient, gain > eps * value, taken + 1
+
+    first = (start, optimizer.init(start), *jax.value_and_grad(f)(start), True, 0)
+    point, _, value, _, _, taken = lax.while_loop(lambda s: s[4] & (s[5] < most), step, first)
+    return point, value, taken

@@ -1,0 +1,153 @@
+"""Support vector machines (Cortes and Vapnik 1995)."""
+
+import itertools
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jnn.backend import side_by_side
+from jnn.checks import host_or_traced, is_concrete, require_choice, require_count
+from jnn.classic.common import Classes, as_features, numbered, product, require_positive, solved
+from jnn.classic.interior_point import solve_linear
+from jnn.classic.kernels import KERNELS, Kernel
+from jnn.classic.logistic import row_costs
+from jnn.classic.smo import Solution, solve_dual
+from jnn.specs import Record
+
+_MOST_NEWTON_FEATURES = 2048
+_KERNEL_VALUES_AT_ONCE = 2**23
+
+
+class Machine(Record):
+    """One machine for each pair of classes, (0, 1), (0, 2), …, which vote.
+
+    With two classes there is one machine, and the last axis of pairs is left out.
+    """
+
+    support: Any
+    """The training rows that are support vectors."""
+    support_vectors: Any
+    coefficients: Any
+    """(support vectors, pairs): yᵢαᵢ."""
+    bias: Any
+    weights: Any
+    """(features, pairs) with the linear kernel, and otherwise None."""
+    kernel: Kernel
+    classes: Classes
+    converged: Any
+
+    def scores(self, x: Any) -> Any:
+        """For each pair, positive toward its second class, and ±1 on the margins."""
+        x = as_features(x, self.support_vectors.shape[1])
+        if self.weights is not None:
+            return product(x, self.weights, self.bias)
+        return solved(_kernel_scores, x.astype(self.support_vectors.dtype), self)
+
+    def predict(self, x: Any) -> Any:
+        xp, (scores,) = host_or_traced(self.scores(x))
+        first, second = np.eye(len(self.classes), dtype=np.float32)[_pairs(len(self.classes)).T]
+        second_wins = (scores.reshape(len(scores), -1) > 0).astype(xp.float32)
+        return self.classes[(second_wins @ second + (1 - second_wins) @ first).argmax(1)]
+
+
+@jax.jit
+def _kernel_scores(x: Array, machine: Machine) -> Array:
+    def of_rows(rows: Array) -> Array:
+        sums = machine.kernel(rows, machine.support_vectors) @ machine.coefficients
+        return sums + jnp.broadcast_to(machine.bias, sums.shape)
+
+    size = min(len(x), max(64, _KERNEL_VALUES_AT_ONCE // len(machine.support_vectors)))
+    parts = jnp.pad(x, ((0, -len(x) % size), (0, 0))).reshape(-1, size, x.shape[1])
+    return jax.lax.map(of_rows, parts).reshape(-1, *machine.bias.shape)[: len(x)]
+
+
+def svm(
+    x: Any,
+    y: Any,
+    kernel: str | Callable[[Array, Array], Array] = "rbf",
+    c: float = 1.0,
+    gamma: float | None = None,
+    degree: int = 3,
+    offset: float = 0.0,
+    class_weights: str | Mapping[Any, float] | None = None,
+    tolerance: float = 1e-4,
+    max_rounds: int = 10_000,
+) -> Machine:
+    """Minimises ½‖w‖² + c · Σ hinge loss, with an unpenalised bias.
+
+    Args:
+        kernel: `"linear"`, `"polynomial"` = (γ⟨a, b⟩ + offset)^degree, `"rbf"` = exp(−γ‖a − b‖²),
+            or a JAX function from two matrices of rows to the matrix of their kernel values.
+        gamma: By default 1/(features × the variance of `x`).
+        tolerance: How far a row's score may be from its optimality condition.
+
+    >>> svm([0, 1, 3, 4], ["a", "a", "b", "b"], "linear", c=100).support.tolist()
+    [1, 2]
+    """
+    if not is_concrete(x, y, c, gamma):
+        raise ValueError(
+            "svm cannot run under jit or vmap, as its number of support vectors varies"
+        )
+    x = np.asarray(as_features(x))
+    classes, labels = numbered(y, len(x))
+    kernel = "polynomial" if kernel == "poly" else kernel
+    if not callable(kernel):
+        require_choice("kernel", kernel, KERNELS)
+    gamma = 1 / (x.shape[1] * float(x.var()) or 1) if gamma is None else gamma
+    for name, value in {"c": c, "gamma": gamma, "tolerance": tolerance}.items():
+        require_positive(name, value)
+    require_count("degree", degree)
+    require_count("max_rounds", max_rounds)
+    function = Kernel(kernel, degree, float(gamma), float(offset), x.mean(0, float).astype(x.dtype))
+    costs = row_costs(c, class_weights, classes, labels)
+
+    pairs = _pairs(len(classes))
+    members = [np.flatnonzero(np.isin(labels, pair)) for pair in pairs]
+    largest = max(map(len, members))
+    by_newton = kernel == "linear" and x.shape[1] <= _MOST_NEWTON_FEATURES
+
+    def solve_pair(x: np.ndarray, index: int) -> tuple[Solution, Any]:
+        rows = members[index]
+        # Padding to a few sizes lets the pairs share their compilations.
+        padding = (largest >> (largest // len(rows)).bit_length() - 1) - len(rows)
+        signs = np.where(labels[rows] == pairs[index, 1], 1, -1).astype(x.dtype)
+        own = x[np.pad(rows, (0, padding), "edge")]
+        problem = (
+            own,
+            np.pad(signs, (0, padding)),
+            np.pad(costs[rows].astype(x.dtype), (0, padding)),
+        )
+        if by_newton:
+            return solve_linear(*problem)
+        solution = solve_dual(*problem, function, tolerance, max_rounds)
+        return solution, solution.coefficients @ own if kernel == "linear" else None
+
+    def solve_all(x: np.ndarray) -> list[tuple[Solution, Any]]:
+        return jax.device_get(side_by_side(lambda index: solve_pair(x, index), len(pairs)))
+
+    solutions, weights = zip(*solved(solve_all, x.astype(float) if by_newton else x), strict=True)
+    supports = [
+        rows[s.coefficients[: len(rows)] != 0] for rows, s in zip(members, solutions, strict=True)
+    ]
+    support = np.unique(np.concatenate(supports))
+    coefficients = np.zeros((len(support), len(pairs)), x.dtype)
+    for column, rows, solution in zip(coefficients.T, supports, solutions, strict=True):
+        column[np.searchsorted(support, rows)] = solution.coefficients[solution.coefficients != 0]
+    bias = np.array([solution.bias for solution in solutions], x.dtype)
+    if not np.isfinite(bias).all():
+        raise ValueError("the kernel's values are not finite; scale the features, or lower gamma")
+
+    pick: Any = 0 if len(pairs) == 1 else slice(None)
+    planes = np.stack(weights, 1)[:, pick].astype(x.dtype) if kernel == "linear" else None
+    converged = all(solution.converged for solution in solutions)
+    return Machine(
+        support, x[support], coefficients[:, pick], bias[pick], planes, function, classes, converged
+    )
+
+
+def _pairs(classes: int) -> np.ndarray:
+    return np.array(list(itertools.combinations(range(classes), 2)))

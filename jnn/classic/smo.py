@@ -1,0 +1,100 @@
+"""The dual of a two-class SVM, by decomposition: memory follows the rows, not their square.
+
+With βᵢ = yᵢαᵢ, it maximises yᵀβ − ½βᵀKβ subject to Σβ = 0, with each βᵢ between 0 and yᵢcᵢ.
+The gradient is the residual y − Kβ. A round picks the rows that most violate optimality,
+computes their rows of K, and optimises them in pairs (Platt 1998; Fan, Chen and Lin 2005).
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jnn.classic.kernels import Kernel
+
+_FRESH_ROWS = 128
+"""Each round adds these to the last round's, which keeps it from zigzagging."""
+
+
+class Solution(NamedTuple):
+    coefficients: Array
+    """β: the decision function is Σ βᵢ k(xᵢ, x) + bias."""
+    bias: Array
+    converged: Array
+
+
+class _Box(NamedTuple):
+    lowest: Array
+    highest: Array
+
+    def sides(self, beta: Array, residual: Array) -> tuple[Array, Array]:
+        """The residuals of rows that can rise, and of those that can fall; ∓∞ for the others."""
+        rising = jnp.where(beta < self.highest, residual, -jnp.inf)
+        return rising, jnp.where(beta > self.lowest, residual, jnp.inf)
+
+    def violation(self, beta: Array, residual: Array) -> Array:
+        """At the optimum, no row that can rise has a larger residual than one that can fall."""
+        rising, falling = self.sides(beta, residual)
+        return rising.max() - falling.min()
+
+
+@jax.jit
+def solve_dual(
+    x: Array, signs: Array, costs: Array, kernel: Kernel, tolerance: Any, max_rounds: Any
+) -> Solution:
+    """Rows of cost 0 are padding."""
+    box = _Box(jnp.minimum(signs * costs, 0), jnp.maximum(signs * costs, 0))
+    fresh = min(_FRESH_ROWS, len(x) // 2 * 2)
+
+    def one_round(loop: tuple) -> tuple:
+        beta, residual, old, old_rows, done = loop
+        rising, falling = box.sides(beta, residual)
+        unused = jnp.ones(len(x), bool).at[old].set(done == 0)
+        urgency = jnp.where(unused[None], jnp.stack([rising, -falling]), -jnp.inf)
+        new = lax.top_k(urgency.astype(jnp.float32), fresh // 2)[1].ravel()
+        new_rows = kernel(x[new], x).astype(x.dtype)
+        chosen = jnp.concatenate([new, old])
+        # A row listed twice, and the made-up old rows of the first round, are held still.
+        repeats = jnp.tril(chosen[:, None] == chosen[None], -1).any(1)
+        held = repeats | ((done == 0) & (jnp.arange(2 * fresh) >= fresh))
+        own = _Box(*(jnp.where(held, beta[chosen], side[chosen]) for side in box))
+        among = jnp.concatenate([new_rows[:, chosen], old_rows[:, chosen]])
+        moved = _optimise_pairs(among, own, beta[chosen], residual[chosen], tolerance)
+        change = moved - beta[chosen]
+        residual -= change[:fresh] @ new_rows + change[fresh:] @ old_rows
+        beta = beta.at[jnp.where(held, len(x), chosen)].set(moved, mode="drop")
+        return beta, residual, new, new_rows, done + 1
+
+    def goes_on(loop: tuple) -> Array:
+        return (box.violation(*loop[:2]) > tolerance) & (loop[-1] < max_rounds)
+
+    nothing = jnp.zeros(fresh, jnp.int32), jnp.zeros((fresh, len(x)), x.dtype)
+    beta, residual, *_ = lax.while_loop(goes_on, one_round, (0 * signs, signs, *nothing, 0))
+    rising, falling = box.sides(beta, residual)
+    free = (beta > box.lowest) & (beta < box.highest)
+    bias = jnp.where(free.any(), residual.mean(where=free), (rising.max() + falling.min()) / 2)
+    return Solution(beta, bias, box.violation(beta, residual) <= tolerance)
+
+
+def _optimise_pairs(k: Array, box: _Box, beta: Array, residual: Array, tolerance: Any) -> Array:
+    enough = jnp.maximum(tolerance / 2, 0.1 * box.violation(beta, residual))
+    diagonal = jnp.diag(k)
+
+    def step(loop: tuple) -> tuple:
+        beta, residual, _, taken = loop
+        rising, falling = box.sides(beta, residual)
+        i = rising.argmax()
+        slope = jnp.maximum(rising[i] - falling, 0)
+        curvature = jnp.maximum(diagonal[i] + diagonal - 2 * k[i], 1e-12)
+        j = (slope**2 / curvature).argmax()  # the partner that gains most
+        room = box.highest[i] - beta[i], beta[j] - box.lowest[j]
+        move = jnp.minimum(slope[j] / curvature[j], jnp.minimum(*room))
+        # A row that reaches its bound must land on it exactly.
+        up = jnp.where(move == room[0], box.highest[i], beta[i] + move)
+        down = jnp.where(move == room[1], box.lowest[j], beta[j] - move)
+        beta = jnp.where(move > 0, beta.at[i].set(up).at[j].set(down), beta)
+        return beta, residual - move * (k[i] - k[j]), slope.max() > enough, taken + 1
+
+    start = (beta, residual, True, 0)
+    return lax.while_loop(lambda s: s[2] & (s[3] < 20 * len(beta)), step, start)[0]

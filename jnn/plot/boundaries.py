@@ -1,0 +1,108 @@
+"""Figures of classifiers in the plane."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import ListedColormap
+from matplotlib.figure import Figure
+
+from jnn.classic import Machine, Perceptron
+from jnn.plot.style import COLOURS, figure
+
+_MARKERS = "os^Dv<>PX*"
+
+
+def decision_regions(model: Any, x: Any, y: Any, axes: Axes | None = None) -> Figure:
+    """Where a fitted learner or a run predicts each class, under the examples.
+
+    A linear model of two classes gets its weight vector and margin, and an SVM its support vectors.
+    """
+    axes, x, classes = _with_examples(axes, x, y)
+    grid = np.stack(
+        np.meshgrid(*(np.linspace(*lim, 300) for lim in (axes.get_xlim(), axes.get_ylim())))
+    )
+    points = grid.reshape(2, -1).T.astype(np.float32)
+    predicted = np.asarray(model.predict(points))
+    if predicted.ndim == 2:  # a network's outputs
+        predicted = predicted.argmax(1) if predicted.shape[1] > 1 else predicted[:, 0] >= 0
+    else:
+        predicted = np.searchsorted(classes, predicted)
+    colours = ListedColormap([COLOURS[i % len(COLOURS)] for i in range(len(classes))])
+    extent = (*axes.get_xlim(), *axes.get_ylim())
+    options: Any = {"origin": "lower", "alpha": 0.18, "vmin": -0.5, "vmax": len(classes) - 0.5}
+    axes.imshow(
+        predicted.reshape(300, 300), colours, extent=extent, interpolation="nearest", **options
+    )
+
+    if len(classes) == 2 and hasattr(model, "scores"):
+        scores = np.asarray(model.scores(points)).reshape(300, 300)
+        closest = (np.where(np.asarray(y) == classes[1], 1, -1) * model.scores(x)).min()
+        margin = 1 if isinstance(model, Machine) else closest
+        levels, lines = ([-margin, 0, margin], [":", "-", ":"]) if margin > 0 else ([0], ["-"])
+        axes.contour(*grid, scores, levels, colors="0.2", linestyles=lines, linewidths=1)
+        if getattr(model, "weights", None) is not None:
+            _weight_vector(axes, np.asarray(model.weights), float(model.bias), x)
+    if isinstance(model, Machine):
+        rings = {"markersize": 9, "fillstyle": "none", "color": "0.2", "label": "support vector"}
+        axes.plot(*model.support_vectors.T, "o", markeredgewidth=0.7, **rings)  # type: ignore[arg-type]
+    return _finished(axes)
+
+
+def perceptron_path(fitted: Perceptron, x: Any, y: Any, most: int = 12) -> Figure:
+    """The boundary after a few of the mistakes, from faint to dark, and the mistakes by epoch."""
+    if fitted.path is None or fitted.path.shape[1:] != (3,):
+        raise ValueError("fit a perceptron on two features and two classes, with path=True")
+    _, (plane, count) = figure(2, panel=(5.2, 4.2))
+    _with_examples(plane, x, y)
+    steps = np.flatnonzero(fitted.path[:, :2].any(1))
+    shown = steps[np.unique(np.linspace(0, len(steps) - 1, min(most, len(steps))).astype(int))]
+    for rank, step in enumerate(shown, 1):
+        w, b = fitted.path[step, :2], fitted.path[step, 2]
+        foot, last = -b * w / (w @ w), rank == len(shown)
+        shade = str(0 if last else 0.88 - 0.45 * rank / len(shown))
+        label = f"after mistake {step}" if last or rank == 1 else None
+        plane.axline(foot, foot + np.array([-w[1], w[0]]), color=shade, lw=1 + last, label=label)
+    count.plot(np.arange(1, len(fitted.mistakes) + 1), fitted.mistakes, ".-")
+    count.set(xlabel="epoch", ylabel="mistakes", ylim=(0, None))
+    count.locator_params(integer=True)
+    return _finished(plane)
+
+
+def _with_examples(axes: Axes | None, x: Any, y: Any) -> tuple[Axes, np.ndarray, np.ndarray]:
+    x, y = np.asarray(x), np.asarray(y)
+    if x.shape != (len(y), 2):
+        raise ValueError(
+            f"x must have two features for each of {len(y)} labels, not shape {x.shape}"
+        )
+    axes = axes or figure(panel=(5.8, 4.2))[1]
+    classes = np.unique(y)
+    for i, label in enumerate(classes):
+        style: Any = {"color": COLOURS[i % len(COLOURS)], "marker": _MARKERS[i % len(_MARKERS)]}
+        axes.scatter(x[y == label, 0], x[y == label, 1], s=18, label=f" {label}", zorder=3, **style)
+    low, high, edge = x.min(0), x.max(0), 0.12 * np.where(np.ptp(x, 0) > 0, np.ptp(x, 0), 1)
+    xlim, ylim = zip(low - edge, high + edge, strict=True)
+    axes.set(xlim=xlim, ylim=ylim, xlabel="x₁", ylabel="x₂")
+    axes.grid(False)
+    return axes, x, classes
+
+
+def _weight_vector(axes: Axes, w: np.ndarray, b: float, x: np.ndarray) -> None:
+    if w.any():
+        foot = x.mean(0) - (x.mean(0) @ w + b) * w / (w @ w)
+        tip = foot + 0.2 * np.ptp(x, 0).min() * w / np.linalg.norm(w)
+        axes.annotate(
+            "w", foot, tip, arrowprops={"arrowstyle": "<-", "lw": 1.5}, weight="bold", zorder=4
+        )
+
+
+def _finished(axes: Axes) -> Figure:
+    widths = np.ptp(axes.get_xlim()), np.ptp(axes.get_ylim())
+    axes.set_aspect(
+        "equal" if max(widths) < 3 * min(widths) else "auto"
+    )  # so w looks perpendicular
+    for text in axes.legend(
+        frameon=False, loc="upper left", bbox_to_anchor=(1, 1), fontsize=8
+    ).texts:
+        text.set_parse_math(False)
+    return axes.figure  # type: ignore[return-value]
