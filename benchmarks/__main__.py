@@ -3,7 +3,7 @@ import importlib
 
 from benchmarks.report import describe_machine
 
-SUITES = ["recall", "checker", "gradients", "train", "classic"]
+SUITES = ["recall", "memory", "checker", "gradients", "train", "classic"]
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description="jnn beside its peers.")
 parser.add_argument("suite", choices=[*SUITES, "all"])

@@ -1,3 +1,4 @@
+from . import bench as bench
 from . import classic as classic
 from . import data as data
 from . import hopfield as hopfield

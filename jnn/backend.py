@@ -89,17 +89,20 @@ def device_of(*trees: Any) -> Any:
     return default if isinstance(default, jax.Device) else jax.local_devices(backend=default)[0]
 
 
-def aligned(array: T) -> T:
+def aligned(array: T, copy: bool = False) -> T:
     """`array`, or if it is large and on the host, a copy that a CPU device adopts as it is.
 
-    XLA's own copy takes twice as long, since only NumPy asks the system for huge pages.
+    XLA's own copy takes twice as long, since only NumPy asks the system for huge pages. With
+    `copy`, small ones are copied too, so that what is kept cannot change with the caller's array.
     """
-    if not isinstance(array, np.ndarray) or array.nbytes < 2**24 or tuning_for() is not CPU:
+    if not isinstance(array, np.ndarray):
+        return array
+    if not copy and (array.nbytes < 2**24 or tuning_for() is not CPU):
         return array
     raw = np.empty(array.nbytes + 64, np.uint8)
-    copy = raw[-raw.ctypes.data % 64 :][: array.nbytes].view(array.dtype).reshape(array.shape)
-    copy[...] = array
-    return copy  # type: ignore[return-value]
+    own = raw[-raw.ctypes.data % 64 :][: array.nbytes].view(array.dtype).reshape(array.shape)
+    own[...] = array
+    return own  # type: ignore[return-value]
 
 
 @contextmanager

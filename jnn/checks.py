@@ -62,6 +62,16 @@ def require_count(name: str, value: Any, least: int = 1) -> None:
         raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}")
 
 
+def require_share(name: str, value: Any) -> None:
+    if np.ndim(value) or (is_concrete(value) and not 0 <= value <= 1):
+        raise ValueError(f"{name} must be one number from 0 to 1, not {value!r}; 25% is 0.25")
+
+
+def require_positive(name: str, value: Any) -> None:
+    if np.ndim(value) or (is_concrete(value) and not 0 < value < np.inf):
+        raise ValueError(f"{name} must be a finite number above 0, not {value}")
+
+
 def as_key(key: Any, purpose: str) -> jax.Array:
     """One typed random key, from a typed or a raw one."""
     if getattr(key, "dtype", None) == np.uint32 and key.ndim == 1:

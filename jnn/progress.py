@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+import jax
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
@@ -13,7 +14,7 @@ def progress_bar(
 ) -> Iterator[Callable[[int, str], None]]:
     """Gives a function to call with the count done and a note."""
     console = Console(stderr=True, force_terminal=shown or None)
-    if not (console.is_terminal or console.is_jupyter) or shown is False:
+    if not (console.is_terminal or console.is_jupyter) or shown is False or jax.process_index():
         yield lambda done, note: None
         return
     note_column = TextColumn("{task.description}", markup=False)

@@ -12,14 +12,39 @@ def static(**options: Any) -> Any:
     return dataclasses.field(metadata={"static": True}, **options)
 
 
-@dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(static,))
+@dataclass_transform(
+    frozen_default=True, eq_default=False, field_specifiers=(static, dataclasses.field)
+)
 class Record:
     """An immutable bundle of arrays that passes through `jit` and `vmap`."""
 
     def __init_subclass__(cls) -> None:
         own_repr = cls.__repr__ is not object.__repr__
         dataclasses.dataclass(frozen=True, eq=False, repr=not own_repr)(cls)
-        jax.tree_util.register_dataclass(cls)
+        _register(cls)
+
+
+def _register(cls: Any) -> None:
+    # With register_dataclass, two classes of the same layout have equal structures, and one can
+    # be handed the other's compiled code.
+    fields = dataclasses.fields(cls)
+    fixed = [field.name for field in fields if field.metadata.get("static")]
+    data = [field.name for field in fields if field.name not in fixed]
+
+    def flatten(record: Any) -> tuple[list[Any], tuple[Any, ...]]:
+        own = vars(record)
+        return [own[name] for name in data], tuple([own[name] for name in fixed])
+
+    def flatten_with_keys(record: Any) -> tuple[Any, tuple[Any, ...]]:
+        children, settings = flatten(record)
+        return list(zip(map(jax.tree_util.GetAttrKey, data), children, strict=True)), settings
+
+    def unflatten(settings: tuple[Any, ...], children: Any) -> Any:
+        record = object.__new__(cls)
+        vars(record).update(zip(fixed + data, (*settings, *children), strict=True))
+        return record
+
+    jax.tree_util.register_pytree_with_keys(cls, flatten_with_keys, unflatten, flatten)
 
 
 @dataclass_transform(frozen_default=True)

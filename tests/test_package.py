@@ -28,3 +28,17 @@ print({name for name, value in before.items() if jax.config.values[name] != valu
 
 def test_every_public_name_is_documented():
     assert [name for name in jnn.__all__ if not getattr(jnn, name).__doc__] == []
+
+
+def test_records_of_one_layout_never_share_compiled_code():
+    import jax
+
+    from jnn.specs import Record
+
+    class One(Record):
+        value: float
+
+    class Other(Record):
+        value: float
+
+    assert jax.tree.structure(One(1.0)) != jax.tree.structure(Other(1.0))

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jnn.backend import full_precision
-from jnn.checks import host_or_traced, is_concrete, known_true, real_array, require_finite
+from jnn.checks import host_or_traced, is_concrete, real_array, require_finite
 from jnn.layers.base import Params
 from jnn.layers.dense import Dense
 from jnn.specs import Record, Spec
@@ -41,11 +41,6 @@ def as_targets(y: Any, rows: int) -> Any:
     if y.dtype.kind == "f":
         require_finite("y", y)
     return y
-
-
-def require_positive(name: str, value: Any) -> None:
-    if known_true(value <= 0) or (is_concrete(value) and not np.isfinite(value)):
-        raise ValueError(f"{name} must be a finite number above 0, not {value}")
 
 
 class Classes(Spec):

@@ -9,8 +9,7 @@ import numpy as np
 from jax import Array, lax
 
 from jnn.backend import full_precision
-from jnn.checks import as_key, real_array, require_count, require_finite
-from jnn.classic.common import require_positive
+from jnn.checks import as_key, real_array, require_count, require_finite, require_positive
 from jnn.specs import Record
 
 _VALUES_AT_ONCE = 2**18

@@ -9,8 +9,8 @@ from jax import Array, lax
 from jax.scipy.linalg import cho_solve, solve_triangular
 
 from jnn.backend import aligned
-from jnn.checks import known_true, real_array
-from jnn.classic.common import Linear, as_features, as_targets, require_positive, solved
+from jnn.checks import known_true, real_array, require_positive
+from jnn.classic.common import Linear, as_features, as_targets, solved
 
 
 class Regression(Linear):

@@ -12,13 +12,12 @@ from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
 
 from jnn import losses
-from jnn.checks import host_or_traced, require_count
+from jnn.checks import host_or_traced, require_count, require_positive
 from jnn.classic.common import (
     Classes,
     LinearClassifier,
     as_features,
     numbered,
-    require_positive,
     solved,
 )
 from jnn.classic.least_squares import centred

@@ -10,8 +10,8 @@ import numpy as np
 from jax import Array
 
 from jnn.backend import side_by_side
-from jnn.checks import host_or_traced, is_concrete, require_choice, require_count
-from jnn.classic.common import Classes, as_features, numbered, product, require_positive, solved
+from jnn.checks import host_or_traced, is_concrete, require_choice, require_count, require_positive
+from jnn.classic.common import Classes, as_features, numbered, product, solved
 from jnn.classic.interior_point import solve_linear
 from jnn.classic.kernels import KERNELS, Kernel
 from jnn.classic.logistic import row_costs

@@ -10,8 +10,15 @@ import numpy as np
 from jax import Array, lax
 
 from jnn.backend import aligned
-from jnn.checks import as_key, is_concrete, real_array, require_count, require_finite
-from jnn.classic.common import LinearClassifier, as_features, numbered, require_positive, solved
+from jnn.checks import (
+    as_key,
+    is_concrete,
+    real_array,
+    require_count,
+    require_finite,
+    require_positive,
+)
+from jnn.classic.common import LinearClassifier, as_features, numbered, solved
 
 
 class Perceptron(LinearClassifier):

@@ -1,19 +1,25 @@
 """The `jnn` command. Each command imports JAX only when it runs, so that `--help` is quick."""
 
+import contextlib
+import os
 import sys
 from typing import Annotated
 
 import typer
 
 import jnn
+from jnn.cli.bench import bench
+from jnn.cli.capacity import capacity
 from jnn.cli.demo import demo
 from jnn.cli.gradcheck import gradcheck
+from jnn.cli.maxcut import maxcut
 from jnn.cli.predict import predict
 from jnn.cli.recall import recall
 from jnn.cli.train import train
+from jnn.folders import cache_folder
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (demo, recall, gradcheck, train, predict):
+for command in (demo, recall, capacity, maxcut, gradcheck, train, predict, bench):
     app.command()(command)
 
 
@@ -43,6 +49,17 @@ def main(arguments: list[str] | None = None) -> int:
         NotImplementedError,
     ) as error:
         return _fail(str(error) or type(error).__name__, status=1)
+
+
+def run() -> int:
+    """The installed command: `main`, with compiled code kept from one call to the next."""
+    with contextlib.suppress(OSError):  # without a cache it is only slower
+        (folder := cache_folder() / "compiled").mkdir(0o700, parents=True, exist_ok=True)
+        if os.access(folder, os.W_OK):
+            os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(folder))
+            os.environ.setdefault("JAX_COMPILATION_CACHE_MAX_SIZE", str(2**28))
+            os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+    return main()
 
 
 def _fail(message: str, status: int) -> int:

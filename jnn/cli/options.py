@@ -24,6 +24,13 @@ def dimensions(option: str, text: str) -> tuple[int, ...]:
     return tuple(map(int, re.findall("[0-9]+", text)))
 
 
+def numbers(option: str, text: str) -> list[float]:
+    try:
+        return [float(word) for word in text.split(",")]
+    except ValueError as error:
+        raise ValueError(f"{option} must be numbers such as 0.1,0.2, not {text!r}") from error
+
+
 def image_size(text: str | None) -> tuple[int, int] | None:
     if text is None:
         return None

@@ -4,6 +4,7 @@ from jnn.data.arrays import read_idx, read_npy, read_npz
 from jnn.data.bitmaps import digits, read_bitmaps
 from jnn.data.delimited import Columns, read_table
 from jnn.data.downloads import fashion_mnist, mnist
+from jnn.data.graphs import read_graph
 from jnn.data.images import read_image_classes
 from jnn.data.libsvm import read_libsvm
 from jnn.data.pictures import Pictures, read_pictures
@@ -20,6 +21,7 @@ __all__ = [
     "mnist",
     "parity",
     "read_bitmaps",
+    "read_graph",
     "read_idx",
     "read_image_classes",
     "read_libsvm",

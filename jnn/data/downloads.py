@@ -6,6 +6,7 @@ import numpy as np
 
 from jnn.checks import require_choice
 from jnn.data.arrays import read_idx
+from jnn.folders import cache_folder
 
 _FILES = {
     "train": ("train-images-idx3-ubyte", "train-labels-idx1-ubyte"),
@@ -75,8 +76,7 @@ def _downloaded(name: str, part: str) -> list[Path]:
     registry = {
         f"{file}.gz": f"md5:{md5}" for file, md5 in zip(_FILES[part], sums[part], strict=True)
     }
-    root = pooch.utils.cache_location(pooch.os_cache("jnn"), env="JNN_CACHE")
-    cache = pooch.create(root / name, address, registry=registry)
+    cache = pooch.create(cache_folder() / name, address, registry=registry)
     try:
         return [Path(cache.fetch(file)) for file in registry]
     except (OSError, ValueError) as error:

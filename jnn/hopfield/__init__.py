@@ -1,25 +1,6 @@
-"""Associative memory: store ±1 patterns, and recall them from corrupted cues."""
+"""Associative memory: store patterns, and recall them from corrupted cues."""
 
-from jnn.hopfield.matrices import from_weights
-from jnn.hopfield.nets import Net, energy, weights
-from jnn.hopfield.retrieval import Recall, is_stable, recall
-from jnn.hopfield.rules import add, store
-from jnn.hopfield.states import binarize, corrupt, overlaps
-from jnn.hopfield.tracing import Trace, trace
+import lazy_loader
 
-__all__ = [
-    "Net",
-    "Recall",
-    "Trace",
-    "add",
-    "binarize",
-    "corrupt",
-    "energy",
-    "from_weights",
-    "is_stable",
-    "overlaps",
-    "recall",
-    "store",
-    "trace",
-    "weights",
-]
+# Names load on first use, since the theory needs SciPy's optimisers. __init__.pyi lists them.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

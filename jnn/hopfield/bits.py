@@ -5,7 +5,7 @@ here is elementwise over the cues. Bits past the last unit are zero.
 """
 
 import math
-from functools import reduce
+from functools import partial, reduce
 
 import jax
 import jax.numpy as jnp
@@ -52,6 +52,18 @@ def count(words: UInt32[Array, "words ..."]) -> Int[Array, "..."]:
     return lax.population_count(words).astype(jnp.int32).sum(0, dtype=jnp.int32)
 
 
+def inner_products(a: Words, b: Words, units: int) -> Float[Array, "a b"]:
+    """Of each state of `a` with each of `b`."""
+
+    # A few words at a time: XLA spills a longer sum to memory, and does not fuse it.
+    def add(distance: jax.Array, group: tuple[Words, Words]) -> tuple[jax.Array, None]:
+        return distance + count(group[0][:, :, None] ^ group[1][:, None]), None
+
+    groups = [jnp.pad(w, ((0, -len(w) % 8), (0, 0))).reshape(-1, 8, w.shape[1]) for w in (a, b)]
+    nothing = jnp.zeros((a.shape[1], b.shape[1]), jnp.int32)
+    return (units - 2 * lax.scan(add, nothing, tuple(groups))[0]).astype(jnp.float32)
+
+
 def pack_rows(flags: Bool[AnyArray, "batch units"]) -> Rows:
     """Packs flags laid out as users hold them, where they are: on the host or on a device."""
     xp = np if isinstance(flags, np.ndarray) else jnp
@@ -64,6 +76,25 @@ def pack_rows(flags: Bool[AnyArray, "batch units"]) -> Rows:
 def spin_rows(rows: Rows, units: int) -> Float[Array, "batch units"]:
     negative = (rows[:, :, None] & _BIT[None, None, :]) != 0
     return _signs(negative).reshape(len(rows), rows.shape[1] * WORD)[:, :units]
+
+
+@partial(jax.jit, static_argnames=("shape", "units"))
+def unpacked(rows: Rows, shape: tuple[int, ...], units: int) -> Float[Array, "*shape"]:
+    return spin_rows(rows, units).reshape(shape)
+
+
+def spins_like(rows: Rows, units: int) -> Float[AnyArray, "batch units"]:
+    """As `spin_rows`, in the kind of array that `rows` is."""
+    if not isinstance(rows, np.ndarray):
+        return unpacked(rows, (len(rows), units), units)
+    negative = np.unpackbits(rows.view(np.uint8), axis=1, count=units, bitorder="little")
+    return 1 - 2 * negative.astype(np.float32)
+
+
+@partial(jax.jit, static_argnames=("count", "units"))
+def random_rows(key: jax.Array, count: int, units: int) -> Rows:
+    real = pack_rows(np.ones((1, units), bool))
+    return jax.random.bits(key, (count, real.shape[1]), jnp.uint32) & real
 
 
 def _placed(flags: Bool[Array, "units batch"]) -> UInt32[Array, "words 32 batch"]:

@@ -7,11 +7,14 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy.sparse
 
 from jnn.checks import host_or_traced, real_array, require_finite
-from jnn.hopfield.couplings import EXACT, Matrix
+from jnn.hopfield.couplings import EXACT
+from jnn.hopfield.explicit import SLOTS_AT_ONCE, Explicit, Matrix, Sparse
 from jnn.hopfield.nets import Net
 from jnn.hopfield.states import Shape
+from jnn.memory import require_memory
 
 _ROUNDING = 4 * float(np.finfo(np.float32).eps)
 
@@ -19,8 +22,9 @@ _ROUNDING = 4 * float(np.finfo(np.float32).eps)
 def from_weights(w: Any, bias: Any = None, shape: Shape | None = None) -> Net:
     """The net with energy E = −½ sᵀws − biasᵀs, whose states have `shape` (by default (N,)).
 
-    `w` is symmetric with a zero diagonal. Recall is exact, ties included, if it holds whole
-    numbers, or whole multiples of 1/N or of its smallest entry.
+    `w` is symmetric with a zero diagonal: an array, or a SciPy sparse matrix, which stays sparse.
+    Recall is exact, ties included, if it holds whole numbers, or whole multiples
+    of 1/N or of its smallest entry.
 
     >>> from_weights([[0, 1], [1, 0]])
     Net(shape=(2,), from weights)
@@ -32,46 +36,94 @@ def from_weights(w: Any, bias: Any = None, shape: Shape | None = None) -> Net:
     return Net(couplings, None, shape, None)
 
 
-def checked_matrix(name: str, w: Any, bias: Any) -> Matrix:
-    w = real_array(name, w)
-    if w.ndim != 2 or w.shape[0] != w.shape[1] or w.size == 0:
+def as_square(name: str, w: Any) -> Any:
+    """`w` as an array or a CSR array, checked for its shape and values."""
+    if scipy.sparse.issparse(w):
+        w = scipy.sparse.csr_array(w, copy=True)
+        w.sum_duplicates()
+        require_finite(name, real_array(name, w.data))
+    else:
+        w = real_array(name, w)
+        require_finite(name, w)
+    if w.ndim != 2 or w.shape[0] != w.shape[1] or 0 in w.shape:
         raise ValueError(f"{name} must be a square matrix with a row for each unit, not {w.shape}")
-    size = len(w)
+    return w
+
+
+def checked_matrix(name: str, w: Any, bias: Any) -> Explicit:
+    w = as_square(name, w)
+    size = w.shape[0]
     bias = real_array("bias", np.zeros(size, np.int32) if bias is None else bias)
     if bias.shape not in ((), (size,)):
         raise ValueError(f"bias must have shape ({size},), one for each unit, not {bias.shape}")
+    require_finite("bias", bias)
+    if scipy.sparse.issparse(w):
+        return _sparse(name, w.astype(np.float64), np.broadcast_to(bias, size).astype(np.float64))
+
+    require_memory(28 * size**2, f"a net of {size:,} units", "give a SciPy sparse matrix")
     xp, (w, bias) = host_or_traced(w, bias)
     bias = xp.broadcast_to(bias, (size,))
     if xp is np:
         w, bias = w.astype(np.result_type(w, np.float32), copy=False), bias.astype(np.float64)
-        require_finite(name, w)
-        require_finite("bias", bias)
-        _require_symmetric_and_hollow(name, w)
-
-    divisor = xp.ones((), np.float32)
+        _require_symmetric_and_hollow(name, w, w)
     if jnp.issubdtype(w.dtype, jnp.floating):
         w = xp.where(xp.eye(size, dtype=bool), 0, w / 2 + w.T / 2)
-        divisor = _common_divisor(xp, _constant(xp, w))
+    planes, biases, divisor = _in_planes(name, xp, w, bias, lambda rows: rows)
+    return Matrix(size, biases, divisor, planes)
+
+
+def _sparse(name: str, w: Any, bias: np.ndarray) -> Sparse:
+    size = w.shape[0]
+    _require_symmetric_and_hollow(name, w, w.data)
+    upper = scipy.sparse.triu(w + w.T, 1) / 2
+    w = (upper + upper.T).tocsr()
+    degrees = np.diff(w.indptr)
+    usual = max(1, min(np.quantile(degrees, 0.999), 2 * degrees.mean()))
+    slots = SLOTS_AT_ONCE if usual > 4 else 4
+    length = slots * math.ceil(usual / slots)
+    starts = np.concatenate([[0], (-(-degrees // length)).cumsum()])
+    places = np.arange(w.nnz) + np.repeat(length * starts[:-1] - w.indptr[:-1], degrees)
+    owners = np.repeat(np.arange(size), np.diff(starts))
+    # A unit's own index fills up its last run, since it colours no neighbour.
+    neighbours = np.repeat(np.append(owners, 0), length).reshape(-1, length).astype(np.int32)
+    runs = np.zeros(neighbours.shape)
+    neighbours.flat[places], runs.flat[places] = w.indices, w.data
+    planes, biases, divisor = _in_planes(
+        name, np, runs, bias, lambda sums: np.bincount(owners, sums[:-1], size)
+    )
+    return Sparse(
+        size, biases, divisor, jnp.asarray(starts, jnp.int32), jnp.asarray(neighbours), planes
+    )
+
+
+def _in_planes(name: str, xp: ModuleType, w: Any, bias: Any, by_unit: Any) -> list[jax.Array]:
+    """Planes of weights and of biases that add exactly, and their divisor.
+
+    `by_unit` adds up the numbers that belong to the rows of `w`, for each unit.
+    """
+    size, divisor = len(bias), xp.ones((), np.float32)
+    if jnp.issubdtype(w.dtype, jnp.floating):
+        divisor = _common_divisor(xp, _constant(xp, w), size)
         w, bias = _snapped(xp, w * divisor), _snapped(xp, bias * divisor)
 
-    reach = _constant(xp, (abs(w.astype(np.float32)).sum(1) + abs(bias)).max())
+    reach = _constant(xp, (by_unit(abs(w.astype(np.float32)).sum(1)) + abs(bias)).max())
     if xp is np and (reach < EXACT // 2 or not _is_whole(w)):
         planes, biases = w[None], bias[None]
     else:
         # Traced weights may be anything, so they are always split.
         grid = xp.ldexp(np.float32(1), xp.frexp(reach)[1] - 22)
-        if xp is np and grid * size > EXACT:
+        if xp is np and grid * by_unit((w != 0).sum(1)).max() > EXACT:
             raise ValueError(
                 f"{name} reaches fields of {reach:.3g}, too large to add exactly on {size} units; "
                 "divide it by a common factor"
             )
         planes, biases = _split(xp, w, grid), _split(xp, bias, grid)
-    return Matrix(size, *(jnp.asarray(a, jnp.float32) for a in (planes, biases, divisor)))
+    return [jax.device_put(xp.array(a, np.float32)) for a in (planes, biases, divisor)]
 
 
-def _require_symmetric_and_hollow(name: str, w: np.ndarray) -> None:
+def _require_symmetric_and_hollow(name: str, w: Any, entries: np.ndarray) -> None:
     def beyond_rounding(gap: float) -> bool:
-        return gap > 0 and (gap > 1e-5 * abs(w).max() or _is_whole(w))
+        return gap > 0 and (gap > 1e-5 * abs(entries).max() or _is_whole(entries))
 
     gaps = abs(w - w.T)
     i, j = np.unravel_index(gaps.argmax(), w.shape)
@@ -88,7 +140,7 @@ def _require_symmetric_and_hollow(name: str, w: np.ndarray) -> None:
         )
 
 
-def _common_divisor(xp: ModuleType, w: Any) -> Any:
+def _common_divisor(xp: ModuleType, w: Any, size: int) -> Any:
     """The d that makes d·w whole, if it is 1, N or 1/(the smallest weight); otherwise 1.
 
     With weights such as k/N, rounding would decide the fields that should be exactly zero.
@@ -98,7 +150,7 @@ def _common_divisor(xp: ModuleType, w: Any) -> Any:
     smallest = xp.where(magnitudes > largest / EXACT, magnitudes, largest + (largest == 0)).min()
     sample = w[xp.argsort(magnitudes.max(1))[-16:]]  # a wrong guess only scales the weights
     divisor = xp.ones((), w.dtype)
-    for candidate in (1 / smallest, len(w), 1):
+    for candidate in (1 / smallest, size, 1):
         scaled = _snapped(xp, sample * candidate)
         divisor = xp.where((scaled == xp.round(scaled)).all(), candidate, divisor)
     return divisor

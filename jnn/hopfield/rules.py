@@ -1,27 +1,47 @@
 """Learning rules: from patterns to a net."""
 
+import dataclasses
+import inspect
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jnn.checks import host_or_traced, known_true, require_choice
-from jnn.hopfield import bits
-from jnn.hopfield.couplings import EXACT, Couplings, Hebb, Projection
+from jnn.checks import (
+    host_or_traced,
+    known_true,
+    real_array,
+    require_choice,
+    require_count,
+    require_positive,
+)
+from jnn.hopfield import bits, iterative
+from jnn.hopfield.continuous import Modern, modern
+from jnn.hopfield.couplings import EXACT, Couplings
+from jnn.hopfield.explicit import Matrix
+from jnn.hopfield.interactions import Exponential, Polynomial, Tabulated
 from jnn.hopfield.matrices import checked_matrix
 from jnn.hopfield.nets import Net, Rule, require_net
-from jnn.hopfield.states import Shape, pack_patterns, pack_states
+from jnn.hopfield.pattern_space import Hebb, Projection
+from jnn.hopfield.states import Shape, batch_shape, pack_patterns, pack_states
+from jnn.memory import require_memory
 
 
-def store(patterns: Any, rule: Rule = "hebb") -> Net:
+def store(patterns: Any, rule: Rule = "hebb", **options: Any) -> Net:
     """A net that holds `patterns`, an array of ±1 with shape (P, *shape).
 
     - `"hebb"`: w = (1/N) Σ ξξᵀ (Hopfield 1982). Holds up to 0.138 N *random* patterns.
     - `"pseudo_inverse"`: w = Ξ⁺Ξ, the projection onto the patterns (Personnaz, Guyon and
       Dreyfus 1985). Every pattern is stable however alike they are, so use it for pictures.
+    - `"storkey"`: one pass, like Hebb's, but it discounts what is already known (Storkey 1997).
+    - `"perceptron"`: learns until each unit of each pattern is stable by the option `margin=0`,
+      or for `max_epochs=5000`. Past Gardner's capacity that cannot be reached: ask `is_stable`.
+    - `"biased"`: Hebb's rule on ξ − a, where a is the patterns' mean, with the biases that make
+      up for it (Amit, Gutfreund and Sompolinsky 1987).
     - A function from the patterns, flattened to (P, N), to the N×N weights.
 
     The diagonal is zero under every rule.
@@ -30,14 +50,54 @@ def store(patterns: Any, rule: Rule = "hebb") -> Net:
     Net(shape=(4,), patterns=2, rule=hebb)
     """
     if not callable(rule):
-        require_choice("rule", rule, _RULES)
+        require_choice("rule", rule, RULES)
+        known = list(inspect.signature(RULES[rule]).parameters)[2:]
+        if unknown := options.keys() - known:
+            listed = f"its options are {', '.join(known)}" if known else "it takes none"
+            raise TypeError(f"the {rule} rule has no option {min(unknown)!r}; {listed}")
+    return _learn(*pack_patterns(patterns), rule, options)
+
+
+def dense(patterns: Any, degree: int = 3, interaction: Any = "polynomial") -> Net:
+    """A dense associative memory, E = −Σ F(m) over the overlaps m = ξ·s (Krotov and Hopfield 2016).
+
+    A unit takes the state of lower energy, and +1 on a tie. The `interaction` is one of:
+
+    - `"polynomial"`: F = mⁿ for n = `degree`, scaled to E = −(N/n) Σ (m/N)ⁿ.
+    - `"rectified"`: the same, with F = 0 where m < 0.
+    - `"exp"`: F = exp(m), reported as E = −log Σ exp(m).
+    - Your own F. It is called once, on a float64 array of all overlaps from −N to N. If it passes
+      2⁹⁰, the energy is divided by the power of two that brings it down to that.
+
+    >>> dense([[1, -1, 1, -1], [1, 1, -1, -1]], degree=4)
+    Net(shape=(4,), patterns=2, rule=dense, degree=4, interaction=polynomial)
+    """
+    require_count("degree", degree, least=2)
+    if not callable(interaction):
+        require_choice("interaction", interaction, ("polynomial", "rectified", "exp"))
+    if callable(interaction) or interaction == "exp":
+        options = {"interaction": "own" if callable(interaction) else "exp"}
+    else:
+        options = {"degree": int(degree), "interaction": interaction}  # type: ignore[dict-item]
     rows, shape = pack_patterns(patterns)
-    return _learn(rows, shape, rule)
+    size, words = math.prod(shape), jax.device_put(rows.T)
+    if callable(interaction):
+        couplings: Couplings = Tabulated(size, words, *_tables(interaction, size))
+    elif interaction == "exp":
+        couplings = Exponential(size, words)
+    else:
+        couplings = Polynomial(size, words, int(degree), interaction == "rectified")
+    return Net(couplings, jax.device_put(rows), shape, "dense", tuple(options.items()))
 
 
-def add(net: Net, patterns: Any) -> Net:
-    """The net that `store` would make from `net`'s patterns followed by these (or this one)."""
+def add(net: Any, patterns: Any) -> Any:
+    """The net that holds `net`'s patterns followed by these (or this one), in the same way."""
     require_net(net)
+    if isinstance(net, Modern):
+        patterns = real_array("patterns", patterns)
+        batch_shape("patterns", patterns, net.shape)
+        xp, parts = host_or_traced(net.patterns, patterns.reshape(-1, net.size))
+        return modern(xp.concatenate(parts).reshape(-1, *net.shape), net.beta, net.similarity)
     if net.packed_patterns is None or net.rule is None:
         raise ValueError(
             "this net has weights but no learning rule to add patterns by; "
@@ -46,15 +106,23 @@ def add(net: Net, patterns: Any) -> Net:
     rows, _ = pack_states("patterns", patterns, net.shape)
     xp, parts = host_or_traced(net.packed_patterns, rows)
     joined = xp.concatenate(parts)
-    return _learn(
-        jnp.asarray(joined) if isinstance(rows, jax.Array) else joined, net.shape, net.rule
+    if net.rule == "dense":
+        couplings = dataclasses.replace(net.couplings, patterns=jax.device_put(joined.T))
+        return dataclasses.replace(net, couplings=couplings, packed_patterns=jax.device_put(joined))
+    joined = jax.device_put(joined) if isinstance(rows, jax.Array) else joined
+    return _learn(joined, net.shape, net.rule, dict(net.options))
+
+
+def _learn(rows: bits.Rows, shape: Shape, rule: Rule, options: dict[str, Any]) -> Net:
+    learn = partial(_own_rule, rule) if callable(rule) else RULES[rule]
+    couplings = learn(rows, math.prod(shape), **options)
+    # A traced option is no part of the net's structure, and so the net cannot be added to.
+    kept: Any = (
+        (rule, tuple(sorted(options.items())))
+        if all(map(np.isscalar, options.values()))
+        else (None,)
     )
-
-
-def _learn(rows: bits.Rows, shape: Shape, rule: Rule) -> Net:
-    size = math.prod(shape)
-    couplings = _own_rule(rule, rows, size) if callable(rule) else _RULES[rule](rows, size)
-    return Net(couplings, jnp.asarray(rows), shape, rule)
+    return Net(couplings, jax.device_put(rows), shape, *kept)
 
 
 def _hebb(rows: bits.Rows, size: int) -> Couplings:
@@ -64,11 +132,12 @@ def _hebb(rows: bits.Rows, size: int) -> Couplings:
             f"Hebbian fields on {size:,} units are exact for up to {most:,} patterns, "
             f"not {len(rows):,}; store fewer"
         )
-    return Hebb(size, jnp.asarray(rows.T))
+    return Hebb(size, jax.device_put(rows.T))
 
 
 def _pseudo_inverse(rows: bits.Rows, size: int) -> Couplings:
-    xp, (patterns,) = host_or_traced(_spins(rows, size))
+    require_memory(40 * len(rows) * size, "the pseudo-inverse", "store fewer or smaller patterns")
+    xp, (patterns,) = host_or_traced(bits.spins_like(rows, size))
     # float32 cannot tell nearly equal patterns from equal ones.
     with jax.enable_x64():
         patterns = patterns.astype(np.float64)
@@ -87,12 +156,43 @@ def _pseudo_inverse(rows: bits.Rows, size: int) -> Couplings:
             f"the {len(rows):,} patterns span all {size:,} dimensions, so the pseudo-inverse is "
             f"the identity and recalls nothing; store fewer patterns (under {size // 2:,} is good)"
         )
-    return Projection(size, jnp.asarray(basis))
+    return Projection(size, jax.device_put(basis))
 
 
-def _own_rule(rule: Callable[[Any], Any], rows: bits.Rows, size: int) -> Couplings:
+def _storkey(rows: bits.Rows, size: int) -> Couplings:
+    return _unbiased(iterative.storkey(_for_a_matrix(rows, size)))
+
+
+def _perceptron(rows: bits.Rows, size: int, margin: Any = 0.0, max_epochs: int = 5000) -> Couplings:
+    require_count("max_epochs", max_epochs)
+    if not known_true(margin == 0):
+        require_positive("margin, unless it is 0,", margin)
+    return _unbiased(iterative.perceptron(_for_a_matrix(rows, size), margin, max_epochs))
+
+
+def _biased(rows: bits.Rows, size: int) -> Couplings:
+    xp, (patterns,) = host_or_traced(_for_a_matrix(rows, size))
+    mean = patterns.mean()
     with jax.default_matmul_precision("highest"):
-        learned = rule(_spins(rows, size))
+        w = (patterns - mean).T @ (patterns - mean) / (size * xp.maximum(1 - mean**2, 1e-30))
+    w = w - xp.diag(w.diagonal())
+    # The field Σⱼ wᵢⱼ(sⱼ − a) + a comes to (ξᵢ − a) + a at a pattern.
+    return checked_matrix("the biased weights", w, mean * (1 - w.sum(1)))
+
+
+def _for_a_matrix(rows: bits.Rows, size: int) -> Any:
+    fix = 'use fewer units, or the "hebb" or "pseudo_inverse" rule'
+    require_memory(28 * size**2, f"learning {size:,}×{size:,} weights", fix)
+    return bits.spins_like(rows, size)
+
+
+def _unbiased(w: jax.Array) -> Matrix:
+    return Matrix(len(w), jnp.zeros((1, len(w)), jnp.float32), jnp.ones((), jnp.float32), w[None])
+
+
+def _own_rule(rule: Callable[..., Any], rows: bits.Rows, size: int, **options: Any) -> Couplings:
+    with jax.default_matmul_precision("highest"):
+        learned = rule(bits.spins_like(rows, size), **options)
     if np.shape(learned) != (size, size):
         raise ValueError(
             f"rule must return weights of shape {(size, size)}, not {np.shape(learned)}; "
@@ -101,12 +201,27 @@ def _own_rule(rule: Callable[[Any], Any], rows: bits.Rows, size: int) -> Couplin
     return checked_matrix("the rule's weights", learned, None)
 
 
-def _spins(rows: bits.Rows, size: int) -> Any:
-    """The patterns again, in the kind of array that the caller gave."""
-    if isinstance(rows, np.ndarray):
-        negative = np.unpackbits(rows.view(np.uint8), axis=1, count=size, bitorder="little")
-        return 1 - 2 * negative.astype(np.float32)
-    return jax.jit(bits.spin_rows, static_argnums=1)(rows, size)
+def _tables(interaction: Callable[[Any], Any], size: int) -> list[jax.Array]:
+    overlaps = np.arange(-size, size + 1, 2.0)
+    with jax.enable_x64(), np.errstate(over="ignore"):
+        xp, (values,) = host_or_traced(interaction(overlaps))
+        if values.shape != overlaps.shape or known_true(~xp.isfinite(values).all()):
+            raise ValueError(
+                f"interaction must give a finite number for each overlap from {-size} to {size}; "
+                'scale its argument, or use "exp"'
+            )
+        values = values.astype(np.float64)
+        values = xp.ldexp(values, -xp.maximum(xp.frexp(abs(values).max())[1] - 90, 0))
+        mantissas, exponents = xp.frexp(xp.pad(xp.diff(values), 1))
+        exponents = xp.where(mantissas == 0, -(2**20), exponents)
+        tables = values.astype(np.float32), mantissas.astype(np.float32), exponents.astype(np.int32)
+    return list(map(jax.device_put, tables))
 
 
-_RULES = {"hebb": _hebb, "pseudo_inverse": _pseudo_inverse}
+RULES: dict[str, Callable[..., Couplings]] = {
+    "hebb": _hebb,
+    "pseudo_inverse": _pseudo_inverse,
+    "storkey": _storkey,
+    "perceptron": _perceptron,
+    "biased": _biased,
+}

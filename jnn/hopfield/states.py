@@ -10,8 +10,17 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jnn.backend import matmul
-from jnn.checks import AnyArray, as_key, is_concrete, known_true, real_array, require_finite
+from jnn.checks import (
+    AnyArray,
+    as_key,
+    is_concrete,
+    known_true,
+    real_array,
+    require_finite,
+    require_share,
+)
 from jnn.hopfield import bits
+from jnn.memory import require_memory
 
 Shape = tuple[int, ...]
 
@@ -32,7 +41,7 @@ def binarize(images: Any, threshold: Any = None) -> Float[Array, "..."]:
         low, high = images.min() / 2, images.max() / 2
         threshold = xp.where(low == high, 0, low + high)
     above = images > xp.broadcast_to(0 if threshold is None else threshold, images.shape)
-    return jnp.asarray(xp.where(above, np.float32(1), np.float32(-1)))
+    return jax.device_put(xp.where(above, np.float32(1), np.float32(-1)))
 
 
 def corrupt(key: jax.Array, patterns: Any, share: Any) -> Float[Array, "patterns *shape"]:
@@ -48,8 +57,7 @@ def corrupt(key: jax.Array, patterns: Any, share: Any) -> Float[Array, "patterns
     patterns = real_array("patterns", patterns)
     shape = patterns.shape[1:] or patterns.shape
     rows, _ = pack_states("patterns", patterns, shape)
-    if np.ndim(share) or (is_concrete(share) and not 0 <= share <= 1):
-        raise ValueError(f"share must be one number from 0 to 1, not {share!r}; 25% is 0.25")
+    require_share("share", share)
     units = math.prod(shape)
     flips = round(float(share) * units) if is_concrete(share) else jnp.round(share * units)
     return _flip_some(key, rows, flips, units).reshape(patterns.shape)
@@ -79,6 +87,8 @@ def overlaps(patterns: Any, states: Any) -> Float[Array, "... patterns"]:
     """
     pattern_rows, shape = pack_patterns(patterns)
     state_rows, batch = pack_states("states", states, shape)
+    needed = 4 * len(pattern_rows) * len(state_rows)
+    require_memory(needed, "the overlaps", "give fewer states at a time")
     return _overlaps(pattern_rows, state_rows, math.prod(shape)).reshape(*batch, len(pattern_rows))
 
 
@@ -96,6 +106,11 @@ def divide(whole: jax.Array, divisor: Any) -> jax.Array:
 
 def pack_patterns(patterns: Any) -> tuple[bits.Rows, Shape]:
     """The checked patterns as packed rows, and the shape of one."""
+    patterns = checked_patterns(patterns)
+    return pack_states("patterns", patterns, patterns.shape[1:])[0], patterns.shape[1:]
+
+
+def checked_patterns(patterns: Any) -> AnyArray:
     patterns = real_array("patterns", patterns)
     if patterns.size == 0:
         raise ValueError(
@@ -106,12 +121,21 @@ def pack_patterns(patterns: Any) -> tuple[bits.Rows, Shape]:
             f"patterns must have shape (P, ...), one pattern a row, not {patterns.shape}; "
             "give a single pattern as pattern[None]"
         )
-    return pack_states("patterns", patterns, patterns.shape[1:])[0], patterns.shape[1:]
+    return patterns
 
 
 def pack_states(name: str, states: Any, shape: Shape) -> tuple[bits.Rows, Shape]:
     """The checked states as packed rows, and the batch shape that stood before `shape`."""
     states = real_array(name, states)
+    batch = batch_shape(name, states, shape)
+    pack = _pack_and_check if isinstance(states, np.ndarray) else _pack_and_check_on_device
+    rows, has_other_values = pack(states, math.prod(shape))
+    if known_true(has_other_values):
+        _refuse(name, np.asarray(states))
+    return rows, batch
+
+
+def batch_shape(name: str, states: AnyArray, shape: Shape) -> Shape:
     batch = states.shape[: states.ndim - len(shape)]
     if batch + shape != states.shape:
         wanted = ", ".join(map(str, shape))
@@ -119,11 +143,29 @@ def pack_states(name: str, states: Any, shape: Shape) -> tuple[bits.Rows, Shape]
             f"{name} must have shape (..., {wanted}) to match the patterns, not {states.shape}; "
             "reshape or resize them"
         )
-    pack = _pack_and_check if isinstance(states, np.ndarray) else _pack_and_check_on_device
-    rows, has_other_values = pack(states, math.prod(shape))
-    if known_true(has_other_values):
-        _refuse(name, np.asarray(states))
-    return rows, batch
+    return batch
+
+
+def clamp_rows(clamp: Any, batch: Shape, shape: Shape) -> Any:
+    """The checked mask of known units, with a row for each cue."""
+    clamp = real_array("clamp", clamp)
+    if clamp.dtype != bool:
+        raise ValueError(
+            f"clamp must be a boolean mask of the known units, not {clamp.dtype}; "
+            "make it with a comparison such as mask > 0"
+        )
+    try:
+        spread = (np if isinstance(clamp, np.ndarray) else jnp).broadcast_to(clamp, batch + shape)
+    except ValueError as error:
+        raise ValueError(
+            f"clamp must have the shape of one cue, {shape}, or of all, {batch + shape}, "
+            f"not {clamp.shape}"
+        ) from error
+    return spread.reshape(-1, math.prod(shape))
+
+
+def pack_clamp(clamp: Any, batch: Shape, shape: Shape) -> bits.Rows:
+    return bits.pack_rows(clamp_rows(clamp, batch, shape))
 
 
 def _pack_and_check(states: AnyArray, units: int) -> tuple[bits.Rows, Any]:

@@ -1,67 +1,123 @@
-"""One sweep over the units, a block at a time, for a tile of cues."""
+"""One sweep over the units for a tile of cues: what recall, sampling and annealing all repeat."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Int
 
-from jnn.backend import matmul
+from jnn.backend import Tuning
 from jnn.hopfield import bits
-from jnn.hopfield.bits import Words
-from jnn.hopfield.couplings import Block, Couplings
+from jnn.hopfield.bits import WORD, Words, ceil_div
+from jnn.hopfield.couplings import Block, Couplings, Units
 from jnn.shuffling import permutation
 
-Order = Int[Array, " padded_units"]
+Thresholds = Callable[[Units, Words], jax.Array]
+"""From a block's units and their states to the field that each must reach to become +1."""
+
+# Starting a thread takes about as long as this many multiplications.
+_WORK_PER_THREAD = 2**23
 
 
-def visiting_order(key: jax.Array | None, size: int, padded: int) -> Order:
-    """The units as a sweep visits them: from 0 up, or shuffled by `key`. Padding comes last."""
-    order = jnp.arange(padded, dtype=jnp.int32)
-    return order if key is None else order.at[:size].set(permutation(key, size))
+class Route(NamedTuple):
+    """The blocks that a sweep visits, stacked."""
+
+    blocks: Block
+    back: Int[Array, " units"] | None
+    """Each unit's place among the blocks; None if they run from unit 0 up."""
 
 
-def cut_into_blocks(couplings: Couplings, order: Order, block_units: int) -> Block:
-    """Every block of a sweep, stacked, with each unit coupled only to those visited before it."""
+def route(couplings: Couplings, tuning: Tuning, key: jax.Array | None = None) -> Route:
+    """The units from 0 up, or shuffled by `key`."""
+    width = block_size(couplings, tuning)
+    order = jnp.arange(width * ceil_div(couplings.size, width), dtype=jnp.int32)
+    if key is not None:
+        order = order.at[: couplings.size].set(permutation(key, couplings.size))
 
-    def block(units: jax.Array) -> Block:
-        within, data = couplings.block(units)
-        return Block(jnp.tril(within, -1), data)
+    def block(units: Units) -> Block:
+        data = couplings.prepare(units)
+        within = couplings.within(units, data)
+        return Block(units, None if within is None else jnp.tril(within, -1), data)
 
-    return lax.map(block, order.reshape(-1, block_units))
+    blocks = lax.map(block, order.reshape(-1, width))
+    return Route(blocks, None if key is None else _places(order, couplings.size))
+
+
+def uncoupled_route(couplings: Couplings, groups: Int[Array, "blocks block"]) -> Route:
+    """Through groups of units that have no weights among themselves."""
+    blocks = Block(groups, None, lax.map(couplings.prepare, groups))
+    return Route(blocks, _places(groups.ravel(), couplings.size))
+
+
+def _places(order: jax.Array, size: int) -> jax.Array:
+    nowhere = jnp.full(size + -size % WORD, len(order), jnp.int32)
+    return nowhere.at[order].set(jnp.arange(len(order), dtype=jnp.int32), mode="drop")
 
 
 def sweep(
     couplings: Couplings,
-    blocks: Block,
-    summary: jax.Array,
+    route: Route,
     states: Words,
-    held: Words,
-    synchronous: bool,
+    clamp: Words | None,
+    synchronous: bool = False,
+    thresholds: Thresholds | None = None,
 ) -> Words:
-    """Sets sᵢ ← sgn(hᵢ) once for each unit that is not `held`. States are in the blocks' order."""
+    """Sets sᵢ ← sgn(hᵢ − thresholdᵢ) once for each unit that is not clamped."""
+    order, words = route.blocks.units.ravel(), len(states)
+
+    def by_block(packed: Words) -> jax.Array:
+        if route.back is None:
+            packed = jnp.pad(packed, ((0, len(order) // WORD - words), (0, 0)))
+        else:
+            packed = bits.take(packed, order)
+        return packed.reshape(len(route.blocks.units), -1, packed.shape[1])
 
     def visit(summary: jax.Array, step: tuple[Block, Words, Words]) -> tuple[jax.Array, Words]:
         block, old, held = step
-        fields = couplings.fields(block, summary, old)
+        bar: Any = 0 if thresholds is None else thresholds(block.units, old)
 
-        def decide(fields: jax.Array) -> Words:
-            return (bits.pack(couplings.total(block, fields) < 0) & ~held) | (old & held)
+        def decide(total: jax.Array) -> Words:
+            return (bits.pack(total < bar) & ~held) | (old & held)
 
         if synchronous:
-            return summary, decide(fields)
+            return summary, decide(couplings.total(block, couplings.fields(block, summary, old)))
+        return couplings.update(block, summary, old, decide)
 
-        # Unit i must see the changes of the units before it: s′ = sgn(h + L(s′ − s)), where L is
-        # strictly lower triangular. Round k of iterating that gets the first k units right, so
-        # its one fixed point is the unit-by-unit result. A few rounds usually reach it.
-        def refine(guesses: tuple[Words, Words]) -> tuple[Words, Words]:
-            guess = guesses[1]
-            return guess, decide(fields + matmul(block.within, bits.spins(guess) - bits.spins(old)))
+    held = bits.pack(order[:, None] >= couplings.size).reshape(len(route.blocks.units), -1, 1)
+    held = held if clamp is None else held | by_block(clamp)
+    _, new = lax.scan(visit, couplings.summarize(states), (route.blocks, by_block(states), held))
+    new = new.reshape(-1, states.shape[1])
+    return new[:words] if route.back is None else bits.take(new, route.back)
 
-        _, new = lax.while_loop(lambda pair: bits.differ(*pair), refine, (old, decide(fields)))
-        return couplings.absorb(block, summary, old, new), new
 
-    def by_block(words: Words) -> jax.Array:
-        return words.reshape(len(blocks.within), -1, words.shape[1])
+def block_size(couplings: Couplings, tuning: Tuning) -> int:
+    """The units to update together. Their order costs block², and their fields block × summary."""
+    fewest, most = tuning.block_units
+    units = min(max(fewest, couplings.summary_size // 12), most, couplings.largest_block)
+    return WORD * max(1, units // WORD)
 
-    _, new = lax.scan(visit, summary, (blocks, by_block(states), by_block(held)))
-    return new.reshape(states.shape)
+
+def tile_size(couplings: Couplings, count: int, tuning: Tuning) -> int:
+    """The cues to sweep together: enough for a fast product, and no more than fit."""
+    fitting = max(64, 16 * (tuning.tile_floats // couplings.summary_size // 16))
+    tiles = ceil_div(count, min(tuning.tile_cues, fitting))
+    return count if count < 8 else 16 * ceil_div(count, 16 * tiles)
+
+
+def useful_threads(couplings: Couplings, count: int, tuning: Tuning, sweeps: int = 1) -> int:
+    work = sweeps * count * couplings.size * (couplings.summary_size + WORD)
+    return max(1, min(tuning.threads, work // _WORK_PER_THREAD, count // 16))
+
+
+def over_tiles(function: Callable[[Any], Any], rows: Any, tile: int) -> Any:
+    """`function` of all the rows, which it is given `tile` at a time."""
+    count = len(jax.tree.leaves(rows)[0])
+
+    def tiled(array: jax.Array) -> jax.Array:
+        spare = [(0, -count % tile)] + [(0, 0)] * (array.ndim - 1)
+        return jnp.pad(array, spare).reshape(ceil_div(count, tile), tile, *array.shape[1:])
+
+    results = lax.map(function, jax.tree.map(tiled, rows))
+    return jax.tree.map(lambda a: a.reshape(len(a) * tile, *a.shape[2:])[:count], results)

@@ -1,15 +1,17 @@
 """One recall, change by change."""
 
+import itertools
 from typing import Any
 
 import jax
 import numpy as np
 from jaxtyping import Float, Int
 
-from jnn.checks import as_key, is_concrete
+from jnn.checks import as_key, is_concrete, require_count
+from jnn.hopfield.continuous import Modern
 from jnn.hopfield.nets import Net, energy
 from jnn.hopfield.retrieval import recall
-from jnn.hopfield.sweeps import visiting_order
+from jnn.shuffling import permutation
 from jnn.specs import Record
 
 _MOST_VALUES = 2**29
@@ -23,19 +25,24 @@ class Trace(Record):
     energy: Float[np.ndarray, " steps"]
     units: Int[np.ndarray, " steps"]
     """The flat index of the unit that flipped; −1 for the cue and for a synchronous sweep."""
+    changes: Int[np.ndarray, " steps"]
+    """How many changes led to each state: 0, 1, 2, … unless `most` thinned them."""
     converged: bool
     cycled: bool
 
 
 def trace(
-    net: Net,
+    net: Net | Modern,
     cue: Any,
     update: str | None = None,
     max_sweeps: int = 100,
     key: jax.Array | None = None,
     clamp: Any = None,
+    most: int | None = None,
 ) -> Trace:
     """Every step of `recall` on one cue. Its length depends on the cue, so it is not for `jit`.
+
+    With `most`, it keeps only so many steps, evenly spaced from the first to the last.
 
     >>> from jnn.hopfield import store
     >>> trace(store([[1, -1, 1, -1, 1]]), [1, 1, 1, -1, 1]).units.tolist()
@@ -47,42 +54,46 @@ def trace(
     if end.sweeps.ndim:
         raise ValueError(f"trace takes one cue of shape {net.shape}, not {np.shape(cue)}")
 
-    state = np.asarray(cue, np.float32)
-    changes: list[np.ndarray] = []
-    for _ in range(int(end.sweeps)):
+    if most is not None:
+        require_count("most", most, least=2)
+
+    state = first = np.asarray(recall(net, cue, update, 0, key, clamp).states)
+    at_once = update == "synchronous" or isinstance(net, Modern)
+    changes: list[tuple[np.ndarray, np.ndarray]] = []
+    for _ in range(int(end.sweeps) - int(end.converged)):
         after = np.asarray(recall(net, state, update, 1, key, clamp).states)
         order = np.arange(net.size)
         if update == "random":
             key, order_key = jax.random.split(as_key(key, "trace"))
-            order = np.asarray(visiting_order(order_key, net.size, net.size))
-        flipped = order[(after != state).ravel()[order]]
-        if flipped.size:
-            changes += [flipped] if update == "synchronous" else list(flipped[:, None])
+            order = np.asarray(permutation(order_key, net.size))
+        moved = order[(after != state).ravel()[order]]
+        changes += [
+            (units, after.flat[units]) for units in ([moved] if at_once else moved[:, None])
+        ]
         state = after
 
-    states = _replay(cue, changes)
-    units = [-1] + [-1 if update == "synchronous" else change[0] for change in changes]
-    return Trace(
-        states, _energies(net, states), np.array(units), bool(end.converged), bool(end.cycled)
-    )
+    count = min(len(changes) + 1, most or np.inf)
+    kept = np.linspace(0, len(changes), int(count)).round().astype(int)
+    states = _replay(first, changes, kept)
+    units = np.array([-1] + [-1 if at_once else units[0] for units, _ in changes])[kept]
+    return Trace(states, _energies(net, states), units, kept, bool(end.converged), bool(end.cycled))
 
 
-def _replay(cue: Any, changes: list[np.ndarray]) -> np.ndarray:
-    steps, size = len(changes) + 1, np.size(cue)
-    if steps * size > _MOST_VALUES:
+def _replay(cue: np.ndarray, changes: list[Any], kept: np.ndarray) -> np.ndarray:
+    if len(kept) * cue.size > _MOST_VALUES:
         raise ValueError(
-            f"a trace of {steps:,} states of {size:,} units would take {4e-9 * steps * size:.1f} "
-            "GB, and the limit is 2.1; step through whole sweeps with recall(..., max_sweeps=1)"
+            f"a trace of {len(kept):,} states of {cue.size:,} units would take "
+            f"{4e-9 * len(kept) * cue.size:.1f} GB, and the limit is 2.1; keep fewer with most=100"
         )
-    states = np.empty((steps, size), np.float32)
-    states[0] = np.ravel(cue)
-    for step, change in enumerate(changes, 1):
-        states[step] = states[step - 1]
-        states[step, change] *= -1
-    return states.reshape(steps, *np.shape(cue))
+    states, state = np.empty((len(kept), *cue.shape), np.float32), cue.copy()
+    for row, (start, end) in enumerate(itertools.pairwise([0, *kept])):
+        for units, values in changes[start:end]:
+            state.flat[units] = values
+        states[row] = state
+    return states
 
 
-def _energies(net: Net, states: np.ndarray) -> np.ndarray:
+def _energies(net: Net | Modern, states: np.ndarray) -> np.ndarray:
     starts = range(0, len(states), _STATES_PER_CALL)
     groups = (states.take(range(i, i + _STATES_PER_CALL), 0, mode="clip") for i in starts)
     return np.concatenate([energy(net, group) for group in groups])[: len(states)]

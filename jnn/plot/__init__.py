@@ -1,13 +1,20 @@
 """Figures. Each function returns a Matplotlib figure, to show in a notebook or to `savefig`."""
 
+from jnn.plot.benchmarks import bench
 from jnn.plot.boundaries import decision_regions, perceptron_path
 from jnn.plot.gradients import signals
-from jnn.plot.memory import recall, trace
-from jnn.plot.style import COLOURS, figure
+from jnn.plot.memory import animate, recall, trace
+from jnn.plot.studies import annealing, capacity
+from jnn.plot.style import COLOURS, MARKERS, figure, show_state
 from jnn.plot.training import confusion, curves, history, predictions
 
 __all__ = [
     "COLOURS",
+    "MARKERS",
+    "animate",
+    "annealing",
+    "bench",
+    "capacity",
     "confusion",
     "curves",
     "decision_regions",
@@ -16,6 +23,7 @@ __all__ = [
     "perceptron_path",
     "predictions",
     "recall",
+    "show_state",
     "signals",
     "trace",
 ]

@@ -8,9 +8,7 @@ from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 
 from jnn.classic import Machine, Perceptron
-from jnn.plot.style import COLOURS, figure
-
-_MARKERS = "os^Dv<>PX*"
+from jnn.plot.style import COLOURS, MARKERS, figure
 
 
 def decision_regions(model: Any, x: Any, y: Any, axes: Axes | None = None) -> Figure:
@@ -78,7 +76,7 @@ def _with_examples(axes: Axes | None, x: Any, y: Any) -> tuple[Axes, np.ndarray,
     axes = axes or figure(panel=(5.8, 4.2))[1]
     classes = np.unique(y)
     for i, label in enumerate(classes):
-        style: Any = {"color": COLOURS[i % len(COLOURS)], "marker": _MARKERS[i % len(_MARKERS)]}
+        style: Any = {"color": COLOURS[i % len(COLOURS)], "marker": MARKERS[i % len(MARKERS)]}
         axes.scatter(x[y == label, 0], x[y == label, 1], s=18, label=f" {label}", zorder=3, **style)
     low, high, edge = x.min(0), x.max(0), 0.12 * np.where(np.ptp(x, 0) > 0, np.ptp(x, 0), 1)
     xlim, ylim = zip(low - edge, high + edge, strict=True)

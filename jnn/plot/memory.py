@@ -1,14 +1,16 @@
 """Figures of associative memory."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
+from PIL import Image
 
 from jnn.hopfield import Trace
-from jnn.plot.style import COLOURS, blank, show_state, styled
+from jnn.plot.style import COLOURS, as_picture, blank, show_state, styled
 
 
 def recall(
@@ -19,7 +21,8 @@ def recall(
     Of more than `most` cues it shows the first successes and failures, in proportion.
     """
     stored, cues, recalled = map(np.asarray, (stored, cues, recalled))
-    wrong = (stored != recalled).reshape(len(cues), -1).sum(1)
+    black, white = _levels(stored)
+    wrong = (abs(stored - recalled) >= (white - black) / 255).reshape(len(cues), -1).sum(1)
     failures = np.flatnonzero(wrong)[: int(np.ceil(most * (wrong > 0).mean()))]
     others = np.flatnonzero(wrong == 0)[: most - len(failures)]
     shown = np.union1d(failures, others)
@@ -28,7 +31,7 @@ def recall(
     grid = result.subplots(3, len(shown), squeeze=False)
     for column, cue in zip(grid.T, shown, strict=True):
         for axes, states in zip(column, (stored, cues, recalled), strict=True):
-            show_state(axes, states[cue])
+            show_state(axes, states[cue], black, white)
         if names is not None:
             name = names[cue] if len(names[cue]) <= 14 else f"{names[cue][:6]}…{names[cue][-7:]}"
             column[0].set_title(name, fontsize=8, parse_math=False)
@@ -47,12 +50,37 @@ def trace(steps: Trace, frames: int = 8) -> Figure:
     grid = result.add_gridspec(2, len(shown), height_ratios=[1, 1.9])
     for column, step in enumerate(shown):
         axes = result.add_subplot(grid[0, column])
-        show_state(axes, steps.states[step])
-        axes.set_title(f"change {step}" if step else "cue", fontsize=9)
+        show_state(axes, steps.states[step], *_levels(steps.states[-1]))
+        axes.set_title(f"change {steps.changes[step]}" if step else "cue", fontsize=9)
     axes = styled(result.add_subplot(grid[1, :]))
-    axes.plot(steps.energy, drawstyle="steps-post")
-    axes.plot(shown, steps.energy[shown], "o", label="shown above")
+    axes.plot(steps.changes, steps.energy, drawstyle="steps-post")
+    axes.plot(steps.changes[shown], steps.energy[shown], "o", label="shown above")
     axes.set(xlabel="changes made", ylabel="energy")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.legend(frameon=False)
     return result
+
+
+def animate(steps: Trace, path: str | Path, frames: int = 60) -> None:
+    """Writes one recall as a GIF, which rests on the cue and on the result."""
+    shown = np.unique(np.linspace(0, len(steps.states) - 1, frames).round().astype(int))
+    pictures = [as_picture(steps.states[step], *_levels(steps.states[-1])) for step in shown]
+    zoom = max(1, 240 // max(pictures[0].size))
+    size = (zoom * pictures[0].width, zoom * pictures[0].height)
+    first, *rest = (picture.resize(size, Image.Resampling.NEAREST) for picture in pictures)
+    milliseconds = [min(500, 3000 // len(shown))] * len(shown)
+    milliseconds[0] = milliseconds[-1] = 1000
+    first.save(
+        path,
+        "GIF",
+        save_all=True,
+        append_images=rest,
+        duration=milliseconds if rest else 1000,
+        loop=0,
+    )
+
+
+def _levels(states: np.ndarray) -> tuple[float, float]:
+    """The values to draw as black and as white."""
+    low, high = float(states.min()), float(states.max())
+    return (low, high) if low < high else (-1, 1)

@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from PIL import Image
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000"]
+MARKERS = "os^Dv<>PX*"
 
 
 class _Figure(Figure):
@@ -43,16 +45,21 @@ def styled(axes: Axes) -> Axes:
     return axes
 
 
-def as_image(state: Any) -> np.ndarray:
-    """A state in two dimensions: a vector is folded into a square if it makes one."""
+def as_picture(state: Any, black: float, white: float) -> Image.Image:
+    """A state in grey, or in colour if it has three channels. A vector is folded into a square."""
     state = np.asarray(state)
-    if state.ndim > 1:
-        return state.reshape(len(state), -1)
-    side = math.isqrt(state.size)
-    return state.reshape((side, side) if side**2 == state.size else (1, -1))
+    if state.ndim == 1:
+        side = math.isqrt(state.size)
+        state = state.reshape((side, side) if side**2 == state.size else (1, -1))
+    elif state.shape[2:] != (3,):
+        state = state.reshape(len(state), -1)
+    levels = np.clip((state - black) / (white - black or 1), 0, 1)
+    return Image.fromarray((255 * levels).round().astype(np.uint8))
 
 
-def show_state(axes: Axes, state: Any) -> None:
-    """+1 is white and −1 is black."""
-    axes.imshow(as_image(state), cmap="gray", vmin=-1, vmax=1, interpolation="nearest")
+def show_state(axes: Axes, state: Any, black: float = -1, white: float = 1) -> None:
+    """Draws one state as a picture."""
+    picture = np.asarray(as_picture(state, black, white))
+    axes.imshow(picture, cmap="gray", vmin=0, vmax=255, interpolation="nearest")
     axes.set(xticks=[], yticks=[])
+    axes.spines[:].set_visible(True)

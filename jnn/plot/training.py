@@ -7,9 +7,10 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from jnn.estimates import mean_and_error
 from jnn.plot.style import COLOURS, figure
 from jnn.training.runs import Run
-from jnn.training.sweeps import Sweep, mean_and_error
+from jnn.training.sweeps import Sweep
 
 
 def history(run: Run) -> Figure:

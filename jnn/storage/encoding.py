@@ -15,7 +15,10 @@ from jnn.specs import Record, Spec
 # Importing these defines, and so registers, every class of jnn's that a file may name.
 _HOMES = (
     "jnn.classic",
-    "jnn.hopfield",
+    "jnn.hopfield.annealing",
+    "jnn.hopfield.attractors",
+    "jnn.hopfield.studies",
+    "jnn.hopfield.tracing",
     "jnn.layers.attention",
     "jnn.layers.graph",
     "jnn.layers.recurrent",

@@ -13,6 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jnn.meshes import all_processes_agree
 from jnn.specs import Spec
 from jnn.storage import load, save
 from jnn.storage.encoding import descendants, encode
@@ -29,7 +30,7 @@ class Checkpoint:
 
     def __init__(self, path: str | Path, setup: Setup, start: State) -> None:
         self.path, self._start, self._due = Path(path), start, 0.0
-        trainer = setup.trainer
+        trainer, self._mesh = setup.trainer, setup.mesh
         choices = (trainer.loss, trainer.method, trainer.shuffle, trainer.metrics, trainer.patience)
         streamed = setup.stream and _unordered_digest(setup.stream.epoch(0))
         self._fingerprint = {
@@ -43,7 +44,11 @@ class Checkpoint:
 
     def resumed(self, epochs: int) -> tuple[State, list[Logged]]:
         """Where the run stands: at its start if there is no file yet."""
-        if not self.path.exists():
+        exists = self.path.exists()
+        # The first process waits here, so that it writes no file until all have looked for one.
+        if not all_processes_agree(exists, self._mesh):
+            raise ValueError(f"only some processes see {self.path}; put it on a shared disk")
+        if not exists:
             return self._start, []
         run = load(self.path, types=descendants(Spec))
         if not isinstance(run, Run) or run.resumable is None:
@@ -70,6 +75,8 @@ class Checkpoint:
         return time.perf_counter() >= self._due
 
     def write(self, run: Run, state: State) -> None:
+        if self._mesh is not None and jax.process_index() != self._mesh.devices[0].process_index:
+            return
         began = time.perf_counter()
         leaves = jax.tree.leaves(_changing(state))
         resumable = {"of": self._fingerprint, "probe": self._probe, "state": leaves}

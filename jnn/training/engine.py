@@ -12,7 +12,9 @@ import numpy as np
 from jax import Array, lax
 
 from jnn.backend import tuning_for
-from jnn.training.examples import Stream, padded
+from jnn.meshes import as_in_first_process, gathered, placed
+from jnn.training.examples import padded
+from jnn.training.preparation import Setup
 from jnn.training.trainer import Data, Logged, State, Trainer
 
 _STEPS_PER_CALL = 2048
@@ -22,8 +24,9 @@ _SECONDS_PER_CALL = 0.25  # between calls the bar moves, checkpoints are written
 class Engine:
     """Advances a state by some epochs. Where it can, it does so in one compiled call."""
 
-    def __init__(self, trainer: Trainer, data: Data, stream: Stream | None, state: State) -> None:
-        self.trainer, self.data, self.stream = trainer, data, stream
+    def __init__(self, setup: Setup, state: State) -> None:
+        trainer, data = setup.trainer, setup.data
+        self.trainer, self.data, self.stream, self.mesh = trainer, data, setup.stream, setup.mesh
         self.step_by_step = data.training is None or (
             not tuning_for(data).convolves_in_loops and _convolves(trainer, state, data)
         )
@@ -38,10 +41,15 @@ class Engine:
             yield count
             left -= count
             fitting = count * _SECONDS_PER_CALL / (time.perf_counter() - began)
-            count = max(1, min(most, int(fitting)))
+            count = int(as_in_first_process(max(1, min(most, int(fitting))), self.mesh))
 
     def advance(self, state: State, count: int) -> tuple[State, Logged]:
         """The state `count` epochs on, and a log whose first `count` rows are those epochs."""
+        is_stack = state.epoch.ndim > 0
+        state, log = self._advance(placed(state, self.mesh, split=is_stack), count)
+        return placed(state, self.mesh, split=is_stack), gathered(log)
+
+    def _advance(self, state: State, count: int) -> tuple[State, Logged]:
         if not self.step_by_step:
             return _epochs(self.trainer, state, self.data, np.int32(count), self.most_epochs)
         trainer, data = self.trainer, self.data
@@ -60,7 +68,9 @@ class Engine:
             jax.block_until_ready(by_step[-3:-2])  # or the queue would fill memory with batches
         if not by_step:
             raise ValueError(f"the iterable holds no batches in epoch {int(state.epoch) + 1}")
-        stacked = jax.tree.map(lambda *a: np.stack(a, state.epoch.ndim), *jax.device_get(by_step))
+        stacked = jax.tree.map(
+            lambda *a: np.stack(a, state.epoch.ndim), *jax.device_get(gathered(by_step))
+        )
         return _close_epoch(trainer, state, after, stacked, data)
 
 

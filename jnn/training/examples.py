@@ -12,6 +12,7 @@ from jax import Array
 from jnn.checks import real_array, require_finite
 from jnn.gradients.methods import Batch
 from jnn.layers.context import Context
+from jnn.meshes import gathered
 from jnn.tables import by_path
 
 
@@ -49,7 +50,9 @@ def checked_examples(examples: Examples, whose: str = "") -> Examples:
         return isinstance(node, list) and all(map(np.isscalar, jax.tree.leaves(node)))
 
     def as_arrays(name: str, tree: Any) -> Any:
-        return jax.tree.map(lambda a: real_array(whose + name, a), tree, is_leaf=is_list_of_numbers)
+        return jax.tree.map(
+            lambda a: real_array(whose + name, gathered(a)), tree, is_leaf=is_list_of_numbers
+        )
 
     examples = Examples(*map(as_arrays, Examples._fields, examples))
     arrays = {whose + path: array for path, array in by_path(examples).items()}

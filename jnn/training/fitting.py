@@ -10,6 +10,7 @@ import optax
 from jnn.checks import as_key, require_count
 from jnn.layers.base import Layer
 from jnn.losses import Loss
+from jnn.meshes import outside_the_current_mesh
 from jnn.progress import progress_bar
 from jnn.training.checkpoints import Checkpoint
 from jnn.training.engine import Engine, start
@@ -17,6 +18,7 @@ from jnn.training.preparation import Options, set_up
 from jnn.training.runs import DivergedError, Run, described, first_epochs, run_from
 
 
+@outside_the_current_mesh
 def fit(
     model: Layer,
     loss: Loss,
@@ -62,7 +64,7 @@ def fit(
     state = start(setup.trainer, as_key(key, "fit"), setup.settings, setup.params, setup.example)
     file = None if checkpoint is None else Checkpoint(checkpoint, setup, state)
     state, logs = file.resumed(epochs) if file else (state, [])
-    engine = Engine(setup.trainer, setup.data, setup.stream, state)
+    engine = Engine(setup, state)
     if file and not logs:
         file.write(run_from(model, state, logs), state)  # a bad path fails now, not after an epoch
 

@@ -5,12 +5,17 @@ from typing import Any, NamedTuple, TypedDict
 
 import jax
 import jax.numpy as jnp
+import numpy as np
+from jax.sharding import Mesh
 
+from jnn.backend import aligned
 from jnn.checks import require_count
 from jnn.gradients.methods import as_loss, checked_problem, chosen_method
 from jnn.layers.base import Layer, Params, require_layer
 from jnn.layers.context import Context, prepared
 from jnn.losses import Loss
+from jnn.memory import require_memory
+from jnn.meshes import flattened, gathered, placed
 from jnn.training.examples import Examples, Stream, checked_examples, is_one_graph
 from jnn.training.metrics import as_metrics
 from jnn.training.trainer import Data, Step, Trainer
@@ -41,6 +46,8 @@ class Options(TypedDict, total=False):
     shuffle: bool
     compute_dtype: Any
     """Such as `jnp.bfloat16`. Parameters, the loss and the optimiser keep their precision."""
+    mesh: Any
+    """Devices to spread each batch over or, in a sweep, the members. Each holds all the data."""
 
 
 class Setup(NamedTuple):
@@ -51,6 +58,7 @@ class Setup(NamedTuple):
     """A batch of inputs, for `init`."""
     params: Params | None
     settings: dict[str, Any]
+    mesh: Mesh | None
 
 
 def set_up(
@@ -61,8 +69,9 @@ def set_up(
         raise TypeError(f"there is no option {min(unknown)!r}; the options are {known}")
     require_layer("model", model)
     loss, context = as_loss(loss), prepared(options.get("context"))
+    mesh = flattened(options.get("mesh"))
     params, l2, metrics = (
-        options.get("params"),
+        gathered(options.get("params")),
         options.get("l2", 0),
         as_metrics(options.get("metrics", ())),
     )
@@ -103,10 +112,20 @@ def set_up(
         metrics,
         options.get("patience"),
         options.get("monitor"),
+        mesh,
     )
-    data = jax.device_put(Data(training, validation, Context(edges=context.edges)))
+    arrays = Data(training, validation, Context(edges=context.edges))
+    needed = sum(leaf.nbytes for leaf in jax.tree.leaves(arrays) if isinstance(leaf, np.ndarray))
+    require_memory(needed, "a copy of the data", "give an iterable of batches")
+    weights = sum(
+        leaf.size * leaf.dtype.itemsize
+        for leaf in jax.tree.leaves(shapes[0])
+        if hasattr(leaf, "dtype")
+    )
+    require_memory(needed + 4 * weights, "training this model", "make it smaller")
+    data = placed(jax.tree.map(aligned, arrays), mesh)
     example = first.rows(slice(batch_size)).x
-    return Setup(trainer, data, stream, example, params, {"l2": float(l2)} if l2 else {})
+    return Setup(trainer, data, stream, example, params, {"l2": float(l2)} if l2 else {}, mesh)
 
 
 def _validation(options: Options, training: Examples) -> Examples | None:

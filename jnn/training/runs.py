@@ -7,6 +7,7 @@ import numpy as np
 
 from jnn.layers.base import Layer, Params
 from jnn.layers.context import Context
+from jnn.meshes import gathered
 from jnn.specs import Record
 from jnn.training.metrics import predict
 from jnn.training.trainer import Logged, State
@@ -61,6 +62,7 @@ def run_from(model: Layer, state: State, logs: list[Logged]) -> Run:
     if logs:
         history, monitored = jax.tree.map(lambda *parts: np.concatenate(parts), *logs)
     history = {name: history[name] for name in sorted(history, key=loss_first)}
+    state = gathered(state)
     if state.best is None:
         return Run(model, state.params, history, monitored)
     return Run(model, state.best.params, history, monitored, int(state.best.epoch))

@@ -1,5 +1,6 @@
 """Training many seeds and settings at once."""
 
+import dataclasses
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any, Unpack
@@ -9,8 +10,11 @@ import numpy as np
 
 from jnn.backend import side_by_side, tuning_for
 from jnn.checks import as_key, real_array, require_choice, require_count, require_finite
+from jnn.estimates import mean_and_error
 from jnn.layers.base import Layer, Params
 from jnn.losses import Loss
+from jnn.memory import require_memory
+from jnn.meshes import gathered, outside_the_current_mesh
 from jnn.progress import progress_bar
 from jnn.specs import Record
 from jnn.tables import ShownAsTable, Table
@@ -65,29 +69,16 @@ class Sweep(ShownAsTable, Record):
 
     def table(self) -> Table:
         """The final mean ± standard error over the seeds that did not diverge."""
-        finals = [mean_and_error(self.final(name), -1) for name in self.history]
+        finals = [mean_and_error(self.final(name), -1).texts() for name in self.history]
         rows = [
             [f"{values[i]:g}" for i, (_, values) in zip(index, self.grid, strict=True)]
-            + [_with_error(mean[index], error[index]) for mean, error in finals]
-            + [f"{self.diverged[index].sum()} of {self.diverged.shape[-1]}"]
-            for index in np.ndindex(self.diverged.shape[:-1])
+            + [*texts, f"{self.diverged[index].sum()} of {self.diverged.shape[-1]}"]
+            for index, *texts in zip(np.ndindex(self.diverged.shape[:-1]), *finals, strict=True)
         ]
         return Table([*dict(self.grid), *self.history, "diverged"], rows)
 
 
-def mean_and_error(values: np.ndarray, axis: int) -> tuple[np.ndarray, np.ndarray]:
-    """The mean and its standard error, leaving NaN out. Too few values give NaN."""
-    counts = np.isfinite(values).sum(axis, keepdims=True)
-    with np.errstate(invalid="ignore", divide="ignore"):
-        mean = np.nansum(values, axis, float, keepdims=True) / counts
-        variance = np.nansum((values - mean) ** 2, axis, keepdims=True) / (counts - 1)
-        return mean.squeeze(axis), np.sqrt(variance / counts).squeeze(axis)
-
-
-def _with_error(mean: Any, error: Any) -> str:
-    return "-" if np.isnan(mean) else f"{mean:.4g}" + ("" if np.isnan(error) else f" ± {error:.2g}")
-
-
+@outside_the_current_mesh
 def sweep(
     model: Layer,
     loss: Loss,
@@ -118,7 +109,11 @@ def sweep(
         raise ValueError("sweep needs the data as arrays x and y, which its members share")
     axes = _checked_grid(grid or {}, optimizer)
     setup = set_up(model, loss, optimizer, x, y, epochs, options)
+    setup = setup._replace(
+        trainer=dataclasses.replace(setup.trainer, mesh=None)
+    )  # batches stay whole
     shape = (*map(len, axes.values()), seeds)
+    require_memory(64 * math.prod(shape), f"{math.prod(shape):,} runs", "make fewer")
     *places, seed_of = np.indices(shape).reshape(len(shape), -1)
     keys = _keys(as_key(key, "sweep"), seed_of)
     settings = {name: np.full(len(seed_of), value) for name, value in setup.settings.items()}
@@ -129,7 +124,12 @@ def sweep(
         setup.trainer, key, {k: v[0] for k, v in settings.items()}, setup.params, setup.example
     )
     together = max(1, tuning.sweep_bytes // member_bytes(setup.trainer, one, setup.data))
-    groups = _equal_groups(len(seed_of), together, tuning.threads)
+    threads, devices = (tuning.threads, 1) if setup.mesh is None else (1, setup.mesh.size)
+    groups = _equal_groups(len(seed_of), together * devices, threads, devices)
+    kept_bytes = sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(one.params))
+    require_memory(
+        2 * len(seed_of) * (kept_bytes + 4 * epochs), "the sweep's results", "make fewer runs"
+    )
 
     def begin(members: np.ndarray) -> State:
         own = jax.tree.map(lambda values: values[members], (keys, settings))
@@ -137,17 +137,17 @@ def sweep(
 
     results = []
     with progress_bar("epoch of a run", groups.size * epochs, progress) as show:
-        for wave in range(0, len(groups), tuning.threads):
-            states = [begin(members) for members in groups[wave : wave + tuning.threads]]
+        for wave in range(0, len(groups), threads):
+            states = [begin(members) for members in groups[wave : wave + threads]]
             before, width = groups[:wave].size * epochs, len(states) * groups.shape[1]
             results += _train(
                 setup, states, epochs, lambda done, b=before, w=width: show(b + w * done, "")
             )
 
-    def gathered(*parts: np.ndarray) -> np.ndarray:
+    def joined(*parts: np.ndarray) -> np.ndarray:
         return np.concatenate(parts)[: len(seed_of)].reshape(*shape, *parts[0].shape[1:])
 
-    params, (history, monitored), done, kept, diverged = jax.tree.map(gathered, *results)
+    params, (history, monitored), done, kept, diverged = jax.tree.map(joined, *results)
     finished = np.arange(epochs) < done[..., None]
     history = {
         name: np.where(finished, history[name], np.nan) for name in sorted(history, key=loss_first)
@@ -157,7 +157,7 @@ def sweep(
 
 def _train(setup: Setup, states: list[State], epochs: int, show: Any) -> list[Any]:
     """Runs groups side by side. Gives what a `Sweep` keeps of each, on the host, members first."""
-    engine = Engine(setup.trainer, setup.data, None, states[0])
+    engine = Engine(setup, states[0])
     logs: list[list[Logged]] = [[] for _ in states]
     done = 0
     for count in engine.stretches(epochs):
@@ -174,16 +174,16 @@ def _train(setup: Setup, states: list[State], epochs: int, show: Any) -> list[An
         by_step = jax.tree.map(lambda a: a.reshape(len(a), -1, *a.shape[3:]), monitored)
         best = state.best or state
         return jax.device_get(
-            (best.params, (history, by_step), state.epoch, best.epoch, state.diverged)
+            gathered((best.params, (history, by_step), state.epoch, best.epoch, state.diverged))
         )
 
     return list(map(kept, states, logs))
 
 
-def _equal_groups(count: int, most: int, threads: int) -> np.ndarray:
+def _equal_groups(count: int, most: int, threads: int, devices: int) -> np.ndarray:
     """Members in groups of one size, and so of one compilation. The last member fills gaps."""
     groups = min(count, threads * math.ceil(count / most / threads))
-    size = math.ceil(count / groups)
+    size = devices * math.ceil(count / groups / devices)
     return np.minimum(np.arange(size * math.ceil(count / size)), count - 1).reshape(-1, size)
 
 

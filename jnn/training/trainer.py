@@ -7,11 +7,13 @@ import jax
 import jax.numpy as jnp
 import optax
 from jax import Array, lax
+from jax.sharding import Mesh
 
 from jnn.gradients.methods import Objective
 from jnn.layers.base import Layer, Params
 from jnn.layers.context import Context
 from jnn.losses import Loss
+from jnn.meshes import placed
 from jnn.shuffling import permutation
 from jnn.specs import Spec
 from jnn.training.examples import Examples, schedule
@@ -74,6 +76,8 @@ class Trainer(Spec):
     metrics: Metrics
     patience: int | None
     monitor: Callable[[Step], Any] | None
+    mesh: Mesh | None
+    """The devices that share each batch."""
 
     def optimizer_for(self, settings: dict[str, Array]) -> optax.GradientTransformationExtraArgs:
         arguments = {name: value for name, value in settings.items() if name != "l2"}
@@ -104,10 +108,12 @@ class Trainer(Spec):
     def step(
         self, state: State, number: Array, examples: Examples, real: Array | None, context: Context
     ) -> tuple[State, tuple[Totals, Any]]:
+        examples, real = placed((examples, real), self.mesh, split=True)
         dropout = jax.random.fold_in(self._key(state, purpose=1), number)
         batch, weight = examples.batch(Context(dropout, context.edges), real)
         objective = Objective(self.model, self.loss, state.settings.get("l2"))
         (value, outputs), gradients = objective.value_and_grad(state.params, batch, self.method)
+        gradients = placed(gradients, self.mesh)
         updates, optimizer = self.optimizer_for(state.settings).update(
             gradients,
             state.optimizer,

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from jnn import backend, hopfield
 from jnn.hopfield import bits
+from jnn.hopfield.couplings import Block
 from jnn.shuffling import permutation
 from tests.hopfield.oracle import assert_same, hebb, noisy, settle, spins
 
@@ -92,7 +93,9 @@ def test_fields_are_exact_where_their_terms_pass_2_to_the_24():
 
     couplings = hopfield.store(patterns).couplings
     packed = bits.pack_rows(cues < 0).T
-    fields = jax.jit(lambda c, s: c.fields(c.block(jnp.arange(32)), c.summarize(s), s[:1]))
+    fields = jax.jit(
+        lambda c, s: c.fields(Block(None, None, c.prepare(jnp.arange(32))), c.summarize(s), s[:1])
+    )
     np.testing.assert_array_equal(fields(couplings, packed), exact)
 
 

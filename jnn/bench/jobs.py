@@ -1,0 +1,127 @@
+"""The work that is timed, and how many operations it really takes."""
+
+import itertools
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+import optax
+
+from jnn import hopfield, losses
+from jnn.gradients.methods import value_and_grad
+from jnn.memory import require_memory
+from jnn.models import mlp
+from jnn.training.engine import start
+from jnn.training.fitting import fit
+from jnn.training.preparation import InPrecision, set_up
+
+_CLASSES, _INPUTS = 10, 784
+
+
+@dataclass(frozen=True)
+class Sizes:
+    """Of a Hebbian net, and of an MLP with 784 inputs and 10 classes."""
+
+    units: int = 4096
+    patterns: int = 200
+    cues: int = 512
+    sweeps: int = 20
+    width: int = 512
+    depth: int = 2
+    batch: int = 256
+    steps: int = 20
+
+
+class Job(NamedTuple):
+    description: str
+    call: Callable[..., Any]
+    arguments: tuple[Any, ...]
+    operations: Callable[[Any], float]
+    """From the result: two for each multiply-add of the matrix products that define the job."""
+    always_exact: bool = False
+    program: Callable[..., Any] | None = None
+    """What to compile to learn the memory, if `call` cannot go under `jit`."""
+
+
+def patterns_and_cues(units: int, patterns: int, cues: int, noise: float) -> tuple[np.ndarray, ...]:
+    """Random patterns, and corrupted copies of them in turn."""
+    require_memory(4 * units * (3 * patterns + 4 * cues), "the patterns and cues", "use fewer")
+    stored = np.random.default_rng(0).choice(np.float32([-1, 1]), (patterns, units))
+    clean = stored[np.arange(cues) % patterns]
+    return stored, np.array(hopfield.corrupt(jax.random.key(0), clean, noise))
+
+
+def classification_data(count: int, shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
+    """Random inputs, with random labels of ten classes."""
+    require_memory(16 * count * float(np.prod(shape)), "the data", "use fewer examples")
+    rng = np.random.default_rng(0)
+    return rng.standard_normal((count, *shape), np.float32), rng.integers(_CLASSES, size=count)
+
+
+def _memory_job(sizes: Sizes, call: Any, sweeps_made: Any, note: str) -> Job:
+    patterns, cues = patterns_and_cues(sizes.units, sizes.patterns, sizes.cues, 0.2)
+    return Job(
+        f"N {sizes.units}, P {sizes.patterns}, {sizes.cues} {note}",
+        call,
+        (jax.device_get(hopfield.store(patterns)), cues),
+        lambda out: 2.0 * sizes.units * sizes.patterns * sweeps_made(out),
+        always_exact=True,
+    )
+
+
+def _recall(sizes: Sizes, dtype: str) -> Job:
+    recall = partial(hopfield.recall, max_sweeps=sizes.sweeps)
+    return _memory_job(sizes, recall, lambda out: np.asarray(out.sweeps).sum(), "cues")
+
+
+def _sampling(sizes: Sizes, dtype: str) -> Job:
+    sample = partial(hopfield.sample, key=jax.random.key(0), temperature=0.6, sweeps=sizes.sweeps)
+    note = f"chains, {sizes.sweeps} sweeps"
+    return _memory_job(sizes, sample, lambda _: sizes.cues * sizes.sweeps, note)
+
+
+def _network(sizes: Sizes, dtype: str, steps: int) -> tuple[Any, Any, Any, str, float]:
+    widths = [_INPUTS, *[sizes.width] * sizes.depth, _CLASSES]
+    kernels = [a * b for a, b in itertools.pairwise(widths)]
+    needed = 20 * sum(kernels) + 12 * sizes.batch * sum(widths)
+    require_memory(needed, "the network", "make it narrower, or the batch smaller")
+    model: Any = mlp(widths[1:])
+    x, y = classification_data(sizes.batch * steps, (_INPUTS,))
+    # Forward, the kernels' gradients, and δ for every layer's input but the first's.
+    operations = 2.0 * len(x) * (3 * sum(kernels) - kernels[0])
+    name = f"MLP {'-'.join(map(str, widths))}, batch {sizes.batch}"
+    model = InPrecision(model, dtype) if dtype == "bfloat16" else model
+    return model, x.astype(float) if dtype == "float64" else x, y, name, operations
+
+
+def _training(sizes: Sizes, dtype: str) -> Job:
+    model, x, y, name, operations = _network(sizes, dtype, sizes.steps)
+    problem: Any = (model, losses.softmax_cross_entropy, optax.adam(1e-3))
+    key = jax.random.key(0)
+    setup = set_up(*problem, x, y, 1, {"batch_size": sizes.batch})
+
+    def epoch(x: Any, y: Any) -> Any:
+        data = setup.data._replace(training=setup.data.training._replace(x=x, y=y))  # type: ignore[union-attr]
+        return setup.trainer.epoch(start(setup.trainer, key, {}, None, x[: sizes.batch]), data)
+
+    train = partial(fit, *problem, key=key, epochs=1, batch_size=sizes.batch, progress=False)
+    return Job(f"{name}, {sizes.steps} steps", train, (x, y), lambda _: operations, program=epoch)
+
+
+def _gradient(method: str, sizes: Sizes, dtype: str) -> Job:
+    model, x, y, name, operations = _network(sizes, dtype, 1)
+    params = jax.tree.map(lambda leaf: np.asarray(leaf, x.dtype), model.init(jax.random.key(0), x))
+    call = partial(value_and_grad, model, losses.softmax_cross_entropy, method=method)
+    return Job(name, call, (params, x, y), lambda _: operations)
+
+
+JOBS: dict[str, Callable[[Sizes, str], Job]] = {
+    "recall": _recall,
+    "sampling": _sampling,
+    "training": _training,
+    "manual": partial(_gradient, "manual"),
+    "autodiff": partial(_gradient, "autodiff"),
+}

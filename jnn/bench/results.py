@@ -1,0 +1,106 @@
+"""What a benchmark found: as a table, as JSON, and beside another's."""
+
+import dataclasses
+import json
+import math
+from dataclasses import dataclass
+from pathlib import Path
+
+from jnn.data.text import opened
+from jnn.tables import ShownAsTable, Table
+from jnn.timing import duration
+
+_FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Result:
+    job: str
+    description: str
+    precision: str
+    compile_seconds: float
+    to_device_seconds: float
+    from_device_seconds: float
+    run_seconds: float
+    """The median of warm calls, with the inputs already on the device."""
+    spread_seconds: float
+    memory_bytes: int
+    """Of the compiled program: its inputs, outputs and intermediate values."""
+    operations: float
+    peak_per_second: float
+    """The operations that this device makes in large matrix products of this precision."""
+
+    @property
+    def share_of_peak(self) -> float:
+        return self.operations / self.run_seconds / self.peak_per_second
+
+
+@dataclass(frozen=True, repr=False)
+class Results(ShownAsTable):
+    machine: str
+    sizes: dict[str, int]
+    results: list[Result]
+
+    def table(self) -> Table:
+        header = ["job", "compile", "to device", "run", "spread", "from device", "memory"]
+        rows = [
+            [
+                r.job,
+                *map(duration, (r.compile_seconds, r.to_device_seconds, r.run_seconds)),
+                *map(duration, (r.spread_seconds, r.from_device_seconds)),
+                f"{r.memory_bytes / 1e6:,.1f} MB",
+                f"{r.operations / r.run_seconds / 1e9:,.1f}",
+                f"{r.share_of_peak:.0%}",
+            ]
+            for r in self.results
+        ]
+        peaks = {r.precision: r.peak_per_second for r in self.results}
+        notes = [f"{r.job}: {r.description}, {r.precision}" for r in self.results]
+        notes += [f"Peak in {name}: {peak / 1e9:,.0f} GOP/s" for name, peak in peaks.items()]
+        return Table([*header, "GOP/s", "of peak"], rows, [*notes, self.machine])
+
+    def to_json(self) -> str:
+        results = [vars(r) | {"share_of_peak": r.share_of_peak} for r in self.results]
+        return json.dumps({"jnn_bench": _FORMAT} | vars(self) | {"results": results}, indent=1)
+
+
+def read(path: str | Path) -> Results:
+    """The file that `Results.to_json` or `jnn bench` wrote."""
+    with opened(path) as file:
+        text = file.read()
+    try:
+        facts = json.loads(text)
+        version, results = facts["jnn_bench"], list(map(_result, facts["results"]))
+        if version <= _FORMAT:
+            return Results(str(facts["machine"]), dict(facts["sizes"]), results)
+    except (ValueError, KeyError, TypeError) as error:
+        raise ValueError(f"{path} is not a whole file from jnn bench: {error!r}") from error
+    raise ValueError(f"{path} is from a newer jnn; upgrade jnn")
+
+
+def _result(facts: dict) -> Result:
+    result = Result(**{f.name: f.type(facts[f.name]) for f in dataclasses.fields(Result)})  # type: ignore[operator]
+    if not 0 < result.run_seconds * result.peak_per_second < math.inf:
+        raise ValueError(f"{result.job} has no run time or no peak")
+    return result
+
+
+def compare(first: Results, second: Results) -> Table:
+    """How many times faster `second` ran each job that both made at the same size."""
+    others = {(r.job, r.description): r for r in second.results}
+    pairs = [(r, others[key]) for r in first.results if (key := (r.job, r.description)) in others]
+    if not pairs:
+        raise ValueError("the two have no job of the same size; run them with the same flags")
+    rows = [
+        [
+            a.job,
+            *(f"{duration(r.run_seconds)} ({r.precision})" for r in (a, b)),
+            f"{a.run_seconds / b.run_seconds:.2f}x",
+            *(duration(r.compile_seconds) for r in (a, b)),
+        ]
+        for a, b in pairs
+    ]
+    notes = [f"A: {first.machine}", f"B: {second.machine}"]
+    if left := {r.job for r in first.results + second.results} - {a.job for a, _ in pairs}:
+        notes.append(f"Not run at the same size in both: {', '.join(sorted(left))}")
+    return Table(["job", "run A", "run B", "B's speed", "compile A", "compile B"], rows, notes)

@@ -1,0 +1,129 @@
+"""Timing the jobs on one device."""
+
+import dataclasses
+import os
+import platform
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.experimental.compilation_cache import compilation_cache
+
+import jnn
+from jnn.backend import device_of
+from jnn.bench.jobs import JOBS, Job, Sizes
+from jnn.bench.results import Result, Results
+from jnn.checks import require_choice, require_count
+from jnn.progress import progress_bar
+from jnn.timing import measure
+
+# For each name, the dtype of the arrays and the precision of their products.
+PRECISIONS = {
+    "float32": ("float32", "highest"),
+    "tensorfloat32": ("float32", "tensorfloat32"),
+    "bfloat16": ("bfloat16", "default"),
+    "float64": ("float64", "highest"),
+}
+
+
+def run(
+    jobs: Iterable[str] = tuple(JOBS),
+    sizes: Sizes | None = None,
+    precision: str = "float32",
+    device: Any = None,
+    repeats: int | None = None,
+) -> Results:
+    """Times each of `JOBS` that is named. It empties JAX's caches, so that it sees compilation.
+
+    `precision` is that of the networks. Recall and sampling are exact, and so always float32.
+    """
+    jobs, sizes = list(jobs), sizes or Sizes()
+    for name in jobs:
+        require_choice("a job", name, JOBS)
+    for name, size in vars(sizes).items():
+        require_count(name, size)
+    require_choice("precision", precision, PRECISIONS)
+    results, peaks = [], {}
+    with (
+        jax.default_device(device or device_of()),
+        _no_disk_cache(),
+        progress_bar("job", len(jobs)) as show,
+    ):
+        for done, name in enumerate(jobs):
+            show(done, name)
+            with _in_precision(precision):
+                job = JOBS[name](sizes, PRECISIONS[precision][0])
+            own = "float32" if job.always_exact else precision
+            with _in_precision(own):
+                peaks[own] = peaks.get(own) or _peak(PRECISIONS[own][0])
+                results.append(_measured(name, job, own, peaks[own], repeats))
+        show(len(jobs), "")
+        return Results(describe_machine(), dataclasses.asdict(sizes), results)
+
+
+def describe_machine() -> str:
+    return (
+        f"{device_of().device_kind}, {os.cpu_count()} {platform.machine()} cores, "
+        f"Python {platform.python_version()}, JAX {jax.__version__}, jnn {jnn.__version__}"
+    )
+
+
+def _measured(name: str, job: Job, precision: str, peak: float, repeats: int | None) -> Result:
+    sending = measure(jax.device_put, job.arguments, repeats=3)
+    jax.clear_caches()
+    timing = measure(job.call, *sending.result, repeats=repeats)
+    began = time.perf_counter()  # only once, since an array keeps its copy on the host
+    jax.tree.map(np.array, timing.result)
+    fetching = time.perf_counter() - began
+    sizes: Any = jax.jit(job.program or job.call).lower(*sending.result).compile().memory_analysis()
+    memory = sizes.argument_size_in_bytes + sizes.temp_size_in_bytes + sizes.output_size_in_bytes
+    return Result(
+        job=name,
+        description=job.description,
+        precision=precision,
+        compile_seconds=timing.compile_time,
+        to_device_seconds=sending.median,
+        from_device_seconds=fetching,
+        run_seconds=timing.median,
+        spread_seconds=timing.spread,
+        memory_bytes=memory,
+        operations=float(job.operations(timing.result)),
+        peak_per_second=peak,
+    )
+
+
+def _peak(dtype: str) -> float:
+    """The best rate of square products, at sizes that double until one takes a while."""
+    best = 0.0
+    for size in (512, 1024, 2048, 4096, 8192):
+        matrix = jax.random.normal(jax.random.key(0), (size, size), jnp.float32).astype(dtype)
+        seconds = min(measure(jnp.matmul, matrix, matrix, repeats=5).runs)
+        best = max(best, 2 * size**3 / seconds)
+        if seconds > 0.02:
+            break
+    return best
+
+
+@contextmanager
+def _in_precision(precision: str) -> Iterator[None]:
+    dtype, products = PRECISIONS[precision]
+    with jax.enable_x64(dtype == "float64"), jax.default_matmul_precision(products):
+        yield
+
+
+@contextmanager
+def _no_disk_cache() -> Iterator[None]:
+    def switch(enabled: bool) -> None:
+        jax.config.update("jax_enable_compilation_cache", enabled)
+        compilation_cache.reset_cache()
+
+    before = jax.config.values["jax_enable_compilation_cache"]
+    switch(False)
+    try:
+        yield
+    finally:
+        switch(before)

@@ -1,0 +1,54 @@
+"""`jnn maxcut`: cut a graph in two by annealing."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import jnn
+from jnn.cli.options import AsJson, Out, Seed
+
+_RESTARTS_PER_CALL = 64
+
+
+def maxcut(
+    file: Annotated[Path, typer.Argument(help="An edge list in the G-set format.")],
+    restarts: Annotated[int, typer.Option(min=1, max=10**6)] = 64,
+    sweeps: Annotated[int, typer.Option(min=1, max=10**8)] = 1000,
+    seed: Seed = 0,
+    out: Out = Path("results/maxcut"),
+    as_json: AsJson = False,
+) -> None:
+    """Find a heavy cut of a weighted graph by simulated annealing."""
+    import jax
+    import numpy as np
+
+    from jnn.progress import progress_bar
+
+    graph = jnn.data.read_graph(file)
+    net = jnn.hopfield.from_max_cut(graph)
+    out.mkdir(parents=True, exist_ok=True)
+    runs, together = [], min(restarts, _RESTARTS_PER_CALL)
+    with progress_bar("restart", restarts) as show:
+        for done in range(0, restarts, together):
+            key = jax.random.fold_in(jax.random.key(seed), done)
+            run = jnn.hopfield.anneal(net, key=key, restarts=together, sweeps=sweeps)
+            runs.append(jax.device_get((run.states, run.history)))
+            show(min(restarts, done + together), f"cut {-run.energy.min():,g}")
+    states, history = (np.concatenate(parts)[:restarts] for parts in zip(*runs, strict=True))
+    # From the graph itself, in float64, so that large weights keep every digit.
+    cuts = np.array([(state > 0) @ graph @ (state < 0) for state in states])
+    sides = (states[cuts.argmax()] > 0).astype(int)
+
+    rows = np.column_stack([np.arange(1, len(sides) + 1), sides])
+    np.savetxt(out / "sides.csv", rows, "%d", ",", header="node,side", comments="")
+    jnn.plot.annealing(run.checked, -history, cuts, "cut").savefig(out / "maxcut.png")
+    best, edges = cuts.max(), (graph.nnz + np.count_nonzero(graph.diagonal())) // 2
+    if as_json:
+        facts = {"nodes": len(sides), "edges": int(edges), "cut": best, "mean_cut": cuts.mean()}
+        print(json.dumps(facts | {"restarts": restarts, "sweeps": sweeps, "sides": sides.tolist()}))
+        return
+    print(f"{len(sides):,} nodes and {edges:,} edges; {restarts:,} restarts of {sweeps:,} sweeps.")
+    print(f"Best cut: {best:.12g}, reached by {(cuts == best).sum():,}. Mean: {cuts.mean():.6g}.")
+    print(f"Wrote {out / 'sides.csv'} and {out / 'maxcut.png'}")

@@ -1,0 +1,99 @@
+"""Pictures as the states of a memory, from −1 for black to +1 for white, and back."""
+
+import math
+from pathlib import Path
+
+import jax
+import numpy as np
+
+from jnn import hopfield
+from jnn.cli.options import image_size
+from jnn.data import Pictures, read_pictures
+from jnn.data.images import MixedSizesError
+from jnn.plot.style import as_picture
+
+
+def read(
+    patterns: Path, cues: Path | None, size: str | None, limit: int | None, graded: bool
+) -> tuple[np.ndarray, np.ndarray, list[str]]:
+    """The patterns, the cues (which by default are the patterns) and the cues' names."""
+    originals = _read(patterns, size, limit)
+    stored = _graded(originals.values, originals.values) if graded else _binary(originals)
+    if cues is None:
+        return stored, stored, originals.names
+    given, shape = _read(cues, size, None), stored.shape[1:]
+    if not graded:
+        found = _binary(given)
+    elif given.values.ndim == 4 == stored.ndim:  # cues take the patterns' channels
+        values = given.values if shape[-1] == 3 else given.grey()[..., None]
+        found = _graded(np.broadcast_to(values, (*values.shape[:3], shape[-1])), originals.values)
+    else:
+        found = _graded(given.values, originals.values)
+
+    if found.shape in (shape, shape[:2]) and found.size == math.prod(shape):  # just one picture
+        return stored, found.reshape(1, *shape), given.names[:1]
+    either_is_flat = 1 in (len(shape), found.ndim - 1)
+    if found.shape[1:] != shape and not (either_is_flat and found[0].size == math.prod(shape)):
+        has, wanted = ("x".join(map(str, s[:2][::-1])) for s in (found.shape[1:], shape))
+        raise ValueError(
+            f"the cues in {cues} are {has}, but the patterns {wanted}; resize both with --size"
+        )
+    return stored, found.reshape(-1, *shape), given.names
+
+
+def _read(path: Path, size: str | None, limit: int | None) -> Pictures:
+    try:
+        return read_pictures(path, image_size(size), limit)
+    except MixedSizesError as error:
+        raise ValueError(f"{error}; resize them all with --size, such as --size 64x64") from error
+
+
+def _binary(pictures: Pictures) -> np.ndarray:
+    """Each cut halfway between its own darkest and lightest pixel."""
+    grey = pictures.grey()
+    pixels = tuple(range(1, grey.ndim))
+    low, high = grey.min(pixels, keepdims=True), grey.max(pixels, keepdims=True)
+    by_own_range = hopfield.binarize(grey, low / 2 + high / 2)
+    return np.where(low < high, by_own_range, hopfield.binarize(grey))
+
+
+def _graded(values: np.ndarray, patterns: np.ndarray) -> np.ndarray:
+    """Black and white are 0 and 1, or else 0 and 255, or else the patterns' extremes."""
+    least, most = patterns.min(), patterns.max()
+    if least < 0 or most > 255:
+        return 2 * (values - least) / (most - least or 1) - 1
+    # Cues from image files run to 1 even where the patterns, from an array, run to 255.
+    return 2 * values / np.float32(255 if most > 1 and values.max() > 1 else 1) - 1
+
+
+def spoiled(
+    key: jax.Array, clean: np.ndarray, noise: float, hide: float, graded: bool
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """The cues, and if some of each is hidden, the mask of what is not."""
+    if graded:
+        cues = clean + 2 * noise * np.asarray(jax.random.normal(key, clean.shape, np.float32))
+    else:
+        cues = np.asarray(hopfield.corrupt(key, clean, noise))
+    if not hide:
+        return cues, None
+    known = np.zeros(clean.shape[1:], bool)
+    known[: round((1 - hide) * len(known))] = True
+    if not graded:  # an even black would count as evidence for dark patterns
+        return np.where(known, cues, hopfield.corrupt(key, np.ones_like(cues), 0.5)), known
+    return np.where(known, cues, np.float32(0)), known
+
+
+def nearest(stored: np.ndarray, states: np.ndarray) -> np.ndarray:
+    rows = stored.reshape(len(stored), -1)
+    halves = 0.5 * (rows**2).sum(1)
+    groups = np.array_split(states.reshape(len(states), -1), -(-len(states) // 256))
+    return stored[np.concatenate([(group @ rows.T - halves).argmax(1) for group in groups])]
+
+
+def write(folder: Path, states: np.ndarray, names: list[str]) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    stems = [Path(name).stem for name in names]
+    if len({stem.casefold() for stem in stems}) < len(stems):  # such as a.png beside a.jpg
+        stems = [f"{number}_{stem}" for number, stem in enumerate(stems)]
+    for stem, state in zip(stems, states, strict=True):
+        as_picture(state, -1, 1).save(folder / f"{stem}.png")

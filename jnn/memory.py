@@ -1,0 +1,34 @@
+"""Refusing at once a request that cannot fit in memory."""
+
+from pathlib import Path
+
+import psutil
+
+from jnn.backend import device_of
+
+_ALWAYS_FITS = 2**28  # below this, asking the system would cost more than the job
+_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
+
+
+def require_memory(needed: float, what: str, fix: str) -> None:
+    """Raises MemoryError if `what` takes more than the `needed` bytes that there are."""
+    if needed > _ALWAYS_FITS and needed > (free := free_bytes()):
+        raise MemoryError(
+            f"{what} would take about {needed / 1e9:,.1f} GB, and {free / 1e9:,.1f} GB is free; "
+            f"{fix}"
+        )
+
+
+def free_bytes() -> int:
+    """On the default device or, for a CPU, within the limits of the machine and this process."""
+    if (device := device_of().memory_stats()) and "bytes_limit" in device:
+        return device["bytes_limit"] - device["bytes_in_use"]
+    process, room = psutil.Process(), [psutil.virtual_memory().available]
+    used = process.memory_info()
+    if psutil.LINUX:
+        for kind, taken in ((psutil.RLIMIT_AS, used.vms), (psutil.RLIMIT_DATA, used.data)):
+            if (limit := process.rlimit(kind)[0]) != psutil.RLIM_INFINITY:
+                room.append(limit - taken)
+    if _CONTAINER_LIMIT.exists() and (text := _CONTAINER_LIMIT.read_text().strip()) != "max":
+        room.append(int(text) - used.rss)
+    return max(0, min(room))

@@ -1,0 +1,146 @@
+"""Spreading work over the devices of a mesh, or else over the host's threads."""
+
+from collections.abc import Callable
+from functools import partial, wraps
+from typing import Any, ParamSpec, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
+
+from jnn.backend import side_by_side
+from jnn.checks import is_concrete
+
+P = ParamSpec("P")
+T = TypeVar("T")
+_AXIS = "rows"
+
+
+def flattened(mesh: Any) -> Mesh | None:
+    """The mesh's devices along one axis, whose sharding the compiler follows by itself."""
+    if mesh is None:
+        return None
+    if not isinstance(mesh, Mesh) or mesh.empty:
+        raise TypeError(
+            f"mesh must be like jax.make_mesh((jax.device_count(),), ('data',)), not {mesh!r}"
+        )
+    return Mesh(mesh.devices.ravel(), (_AXIS,), axis_types=(AxisType.Auto,))
+
+
+def placed(tree: Any, mesh: Mesh | None, split: bool = False) -> Any:
+    """`tree` on every device or, if `split`, with its first axis divided among them."""
+    if mesh is None:
+        return jax.device_put(tree) if is_concrete(tree) else tree
+    sharding = NamedSharding(mesh, PartitionSpec(_AXIS) if split else PartitionSpec())
+    if not is_concrete(tree):
+        return jax.lax.with_sharding_constraint(tree, sharding)
+    return jax.device_put(tree, sharding)
+
+
+def gathered(tree: Any) -> Any:
+    """`tree` as ordinary arrays, whole in every process. All processes must call it together."""
+
+    def is_spread(leaf: Any) -> bool:
+        return (
+            isinstance(leaf, jax.Array)
+            and is_concrete(leaf)
+            and isinstance(leaf.sharding, NamedSharding)
+        )
+
+    def whole(leaf: Any) -> Any:
+        if not is_spread(leaf):
+            return leaf
+        if jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key):
+            return jax.random.wrap_key_data(
+                whole(jax.random.key_data(leaf)), impl=jax.random.key_impl(leaf)
+            )
+        if not (leaf.is_fully_addressable or leaf.is_fully_replicated):
+            leaf = jax.device_put(leaf, NamedSharding(leaf.sharding.mesh, PartitionSpec()))  # type: ignore[attr-defined]
+        return jax.device_put(np.asarray(leaf))
+
+    return jax.tree.map(whole, tree) if any(map(is_spread, jax.tree.leaves(tree))) else tree
+
+
+def as_in_first_process(value: Any, mesh: Mesh | None) -> Any:
+    return _in_each_process(value, mesh)[0]
+
+
+def all_processes_agree(value: Any, mesh: Mesh | None) -> bool:
+    return len(set(_in_each_process(value, mesh))) == 1
+
+
+def _in_each_process(value: Any, mesh: Mesh | None) -> list[Any]:
+    if mesh is None or not mesh.is_multi_process:
+        return [value]
+    sharding = NamedSharding(mesh, PartitionSpec(_AXIS))
+    each = jax.make_array_from_callback((mesh.size,), sharding, lambda _: np.array([value]))
+    return gathered(each).tolist()
+
+
+def outside_the_current_mesh(function: Callable[P, T]) -> Callable[P, T]:
+    """For a function given `mesh=`, which a caller's `jax.set_mesh` or sharding would fight."""
+
+    @wraps(function)
+    def wrapped(*args: P.args, **kwargs: P.kwargs) -> T:
+        if kwargs.get("mesh") is None or not is_concrete(args, kwargs):
+            return function(*args, **kwargs)
+        with jax.set_mesh(None):
+            return function(*map(gathered, args), **{k: gathered(v) for k, v in kwargs.items()})
+
+    return wrapped
+
+
+def over_rows(
+    function: Callable[..., Any],
+    shared: Any,
+    rows: Any,
+    options: tuple[Any, ...],
+    threads: int,
+    mesh: Mesh | None = None,
+) -> Any:
+    """The jitted `function(shared, rows, *options)`, which treats each row on its own.
+
+    Each device or thread gets an equal share, so that one compilation serves all. The last row
+    fills up the last share.
+    """
+    count = len(jax.tree.leaves(rows)[0])
+    if mesh is not None and count:
+        if not is_concrete(shared, rows):
+            with jax.sharding.use_abstract_mesh(mesh.abstract_mesh):
+                return _over_devices(function, shared, rows, options, mesh)
+        with jax.set_mesh(mesh):
+            result = _over_devices(function, *placed((shared, rows), mesh), options, mesh)
+        return gathered(result)
+    if threads == 1 or not is_concrete(shared, rows):
+        return function(shared, rows, *options)
+    shares = _filled(count, threads).reshape(threads, -1)
+    rows = jax.tree.map(np.asarray, rows)
+
+    def one_share(i: int) -> Any:
+        return function(shared, jax.tree.map(lambda array: array[shares[i]], rows), *options)
+
+    return _join(side_by_side(one_share, threads), count)
+
+
+def _filled(count: int, shares: int) -> np.ndarray:
+    return np.minimum(np.arange(count + -count % shares), count - 1)
+
+
+@partial(jax.jit, static_argnames="count")
+def _join(shares: list[Any], count: int) -> Any:
+    return jax.tree.map(lambda *parts: jnp.concatenate(parts)[:count], *shares)
+
+
+@partial(jax.jit, static_argnames=("function", "options", "mesh"))
+def _over_devices(function: Any, shared: Any, rows: Any, options: Any, mesh: Mesh) -> Any:
+    def on_device(shared: Any, rows: Any) -> Any:
+        return jax.lax.all_gather(function(shared, rows, *options), _AXIS, tiled=True)
+
+    count = len(jax.tree.leaves(rows)[0])
+    rows = jax.tree.map(lambda array: array[_filled(count, mesh.size)], rows)
+    whole, split = PartitionSpec(), PartitionSpec(_AXIS)
+    spread = jax.shard_map(
+        on_device, mesh=mesh, in_specs=(whole, split), out_specs=whole, check_vma=False
+    )
+    return jax.tree.map(lambda array: array[:count], spread(shared, rows))

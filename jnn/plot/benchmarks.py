@@ -1,0 +1,40 @@
+"""Figures of benchmarks."""
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from jnn.bench import Results
+from jnn.plot.style import COLOURS, MARKERS, figure
+
+
+def bench(*found: Results) -> Figure:
+    """Each job's times, memory and share of the peak, for one benchmark or several."""
+    jobs = list(dict.fromkeys(r.job for each in found for r in each.results))
+    panels = {
+        "run, s": lambda r: r.run_seconds,
+        "compile, s": lambda r: r.compile_seconds,
+        "transfers, s": lambda r: r.to_device_seconds + r.from_device_seconds,
+        "memory, MB": lambda r: r.memory_bytes / 1e6,
+        "share of peak, %": lambda r: 100 * r.share_of_peak,
+    }
+    result, row = figure(len(panels), panel=(2.2, 1.5 + 0.2 * len(found) + 0.35 * len(jobs)))
+    for axes, (label, value) in zip(row, panels.items(), strict=True):
+        for number, each in enumerate(found):
+            places = [jobs.index(r.job) + 0.15 * number for r in each.results]
+            name = f"{chr(ord('A') + number)}: " * (len(found) > 1) + each.machine
+            style = {"color": COLOURS[number % len(COLOURS)], "label": name}
+            axes.plot(
+                list(map(value, each.results)), places, MARKERS[number % len(MARKERS)], **style
+            )
+        axes.set(xlabel=label, ylim=(len(jobs) - 0.5, -0.5))
+        axes.set_xlim(0, 1.1 * axes.get_xlim()[1])
+        axes.locator_params(axis="x", nbins=3)
+        axes.set_yticks(
+            np.arange(len(jobs)), jobs if axes is row[0] else [""] * len(jobs), parse_math=False
+        )
+    legend = result.legend(
+        *row[0].get_legend_handles_labels(), loc="outside upper center", frameon=False
+    )
+    for text in legend.texts:
+        text.set_parse_math(False)
+    return result
