@@ -1,17 +1,20 @@
 import argparse
 import importlib
+from pathlib import Path
 
-from benchmarks.report import describe_machine
+from benchmarks.report import section
 
-SUITES = ["recall", "memory", "checker", "gradients", "train", "classic"]
+SUITES = ["recall", "memory", "checker", "gradients", "train", "classic", "commands"]
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description="jnn beside its peers.")
 parser.add_argument("suite", choices=[*SUITES, "all"])
 parser.add_argument("--quick", action="store_true", help="tiny sizes, to see that it runs")
-parser.add_argument("--fashion-mnist", metavar="DIR", help="its files, to spare a download")
+parser.add_argument("--fashion-mnist", type=Path, metavar="DIR", help="spares a download")
+parser.add_argument("--gset", type=Path, metavar="DIR", help="holds G1.txt and G22.txt")
+parser.add_argument("--page", type=Path, metavar="FILE", help="rewrite its tables, in place")
 options = parser.parse_args()
 
-print(describe_machine())
 for suite in SUITES if options.suite == "all" else [options.suite]:
-    data = [options.fashion_mnist] if suite == "classic" else []
-    importlib.import_module(f"benchmarks.{suite}").run(options.quick, *data)
+    data = {"classic": [options.fashion_mnist], "memory": [options.gset]}.get(suite, [])
+    with section(suite, options.page):
+        importlib.import_module(f"benchmarks.{suite}").run(options.quick, *data)

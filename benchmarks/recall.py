@@ -10,6 +10,7 @@ import numpy as np
 from benchmarks import recall_peers as peers
 from benchmarks.report import ms, ratio, table, timed
 from jnn import hopfield
+from jnn.bench import patterns_and_cues
 
 MAX_SWEEPS = 30
 
@@ -23,11 +24,8 @@ class Job(NamedTuple):
     def __str__(self) -> str:
         return f"{self.units}, {self.patterns}, {self.cues}, {self.noise:.0%}"
 
-    def draw(self) -> tuple[np.ndarray, np.ndarray]:
-        rng = np.random.default_rng(0)
-        patterns = rng.choice([-1, 1], (self.patterns, self.units)).astype(np.float32)
-        clean = patterns[np.arange(self.cues) % self.patterns]
-        return patterns, np.array(hopfield.corrupt(jax.random.key(0), clean, self.noise))
+    def draw(self) -> tuple[np.ndarray, ...]:
+        return patterns_and_cues(*self)
 
 
 JOBS = [

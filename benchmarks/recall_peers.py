@@ -118,12 +118,16 @@ def _flip_until_stable(
             if (field[unit] >= 0) != (state[unit] > 0):
                 state[unit] = -state[unit]
                 changed = True
-                row = doubled[unit]
-                if state[unit] > 0:
-                    for other in range(len(state)):
-                        field[other] += row[other]
-                else:
-                    for other in range(len(state)):
-                        field[other] -= row[other]
+                add_row(field, doubled[unit], state[unit])
         if not changed:
             break
+
+
+@numba.njit(inline="always")
+def add_row(field: np.ndarray, row: np.ndarray, sign: int) -> None:
+    if sign > 0:
+        for other in range(len(field)):
+            field[other] += row[other]
+    else:
+        for other in range(len(field)):
+            field[other] -= row[other]

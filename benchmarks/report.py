@@ -1,21 +1,34 @@
 """Results as Markdown, ready for docs/benchmarks.md."""
 
-import os
-import platform
+import re
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
-
-import jax
 
 import jnn
 
+_printed: list[str] = []
 
-def describe_machine() -> str:
-    return (
-        f"{jax.devices()[0].device_kind}, {os.cpu_count()} {platform.machine()} cores, "
-        f"Python {platform.python_version()}, JAX {jax.__version__}"
-    )
+
+@contextmanager
+def section(suite: str, page: Path | None) -> Iterator[None]:
+    """What is printed within also replaces the suite's part of `page`, between its two marks."""
+    marks = re.compile(f"(?<=<!-- {suite} -->).*(?=<!-- /{suite} -->)", re.DOTALL)
+    if page and not marks.search(page.read_text("utf-8")):
+        raise ValueError(f"{page} needs the marks <!-- {suite} --> and <!-- /{suite} -->")
+    _printed.clear()
+    _show(f"`python -m benchmarks {suite}` on {jnn.bench.describe_machine()}.")
+    yield
+    if page:
+        text = marks.sub(lambda _: "\n".join(["", *_printed, "", ""]), page.read_text("utf-8"))
+        page.write_text(text, "utf-8")
+
+
+def _show(text: str) -> None:
+    _printed.append(text)
+    print(text, flush=True)
 
 
 def timed(fn: Callable[..., Any], *args: Any) -> jnn.Timing:
@@ -25,9 +38,9 @@ def timed(fn: Callable[..., Any], *args: Any) -> jnn.Timing:
 
 def table(title: str, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     """Prints each row as soon as it is measured."""
-    print(f"\n{title}\n\n| {' | '.join(header)} |\n|{'---|' * len(header)}", flush=True)
+    _show(f"\n{title}\n\n| {' | '.join(header)} |\n|{'---|' * len(header)}")
     for row in rows:
-        print(f"| {' | '.join(row)} |", flush=True)
+        _show(f"| {' | '.join(row)} |")
 
 
 def ms(timing: jnn.Timing) -> str:

@@ -30,8 +30,7 @@ class Job(NamedTuple):
     epochs: int
 
     def draw(self) -> tuple[np.ndarray, np.ndarray]:
-        rng, count = np.random.default_rng(0), self.batch * self.steps
-        return rng.standard_normal((count, *self.shape), np.float32), rng.integers(10, size=count)
+        return jnn.bench.classification_data(self.batch * self.steps, self.shape)
 
 
 _LSTM = jnn.Sequential(jnn.LSTM(128, last_only=True), jnn.Dense(10))

@@ -1,1 +1,19 @@
-"""Short, readable studies on the public API."""
+"""The field's results, reproduced. Each file is one experiment, and a template to copy."""
+
+NAMES = [
+    "mcculloch_pitts",
+    "perceptron",
+    "cover",
+    "digits",
+    "capacity",
+    "phase_diagram",
+    "modern_hopfield",
+    "backprop_1986",
+    "manual_against_automatic",
+    "feedback_alignment",
+    "vanishing_gradients",
+    "shallow_networks",
+    "kernels_against_networks",
+    "alexnet_ingredients",
+    "structure",
+]

@@ -35,7 +35,28 @@ def placed(tree: Any, mesh: Mesh | None, split: bool = False) -> Any:
     sharding = NamedSharding(mesh, PartitionSpec(_AXIS) if split else PartitionSpec())
     if not is_concrete(tree):
         return jax.lax.with_sharding_constraint(tree, sharding)
-    return jax.device_put(tree, sharding)
+    if not mesh.is_multi_process:
+        return jax.device_put(tree, sharding)
+
+    def from_this_process(leaf: Any) -> jax.Array:
+        if isinstance(leaf, jax.Array) and not leaf.is_fully_addressable:
+            return jax.device_put(leaf, sharding)
+        host = np.asarray(leaf)
+        return jax.make_array_from_callback(host.shape, sharding, host.__getitem__)
+
+    return _map_arrays(from_this_process, tree)
+
+
+def _map_arrays(function: Callable[[Any], Any], tree: Any) -> Any:
+    """`jax.tree.map`, which hands over a random key as its numbers."""
+
+    def one(leaf: Any) -> Any:
+        if not (isinstance(leaf, jax.Array) and jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)):
+            return function(leaf)
+        numbers = function(jax.random.key_data(leaf))
+        return jax.random.wrap_key_data(numbers, impl=jax.random.key_impl(leaf))
+
+    return jax.tree.map(one, tree)
 
 
 def gathered(tree: Any) -> Any:
@@ -51,15 +72,11 @@ def gathered(tree: Any) -> Any:
     def whole(leaf: Any) -> Any:
         if not is_spread(leaf):
             return leaf
-        if jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key):
-            return jax.random.wrap_key_data(
-                whole(jax.random.key_data(leaf)), impl=jax.random.key_impl(leaf)
-            )
         if not (leaf.is_fully_addressable or leaf.is_fully_replicated):
             leaf = jax.device_put(leaf, NamedSharding(leaf.sharding.mesh, PartitionSpec()))  # type: ignore[attr-defined]
         return jax.device_put(np.asarray(leaf))
 
-    return jax.tree.map(whole, tree) if any(map(is_spread, jax.tree.leaves(tree))) else tree
+    return _map_arrays(whole, tree) if any(map(is_spread, jax.tree.leaves(tree))) else tree
 
 
 def as_in_first_process(value: Any, mesh: Mesh | None) -> Any:

@@ -49,7 +49,7 @@ class Job(NamedTuple):
 def patterns_and_cues(units: int, patterns: int, cues: int, noise: float) -> tuple[np.ndarray, ...]:
     """Random patterns, and corrupted copies of them in turn."""
     require_memory(4 * units * (3 * patterns + 4 * cues), "the patterns and cues", "use fewer")
-    stored = np.random.default_rng(0).choice(np.float32([-1, 1]), (patterns, units))
+    stored = np.random.default_rng(0).choice(np.array([-1, 1], np.float32), (patterns, units))
     clean = stored[np.arange(cues) % patterns]
     return stored, np.array(hopfield.corrupt(jax.random.key(0), clean, noise))
 
@@ -99,7 +99,7 @@ def _network(sizes: Sizes, dtype: str, steps: int) -> tuple[Any, Any, Any, str, 
 
 def _training(sizes: Sizes, dtype: str) -> Job:
     model, x, y, name, operations = _network(sizes, dtype, sizes.steps)
-    problem: Any = (model, losses.softmax_cross_entropy, optax.adam(1e-3))
+    problem = (model, losses.softmax_cross_entropy, optax.adam(1e-3))
     key = jax.random.key(0)
     setup = set_up(*problem, x, y, 1, {"batch_size": sizes.batch})
 

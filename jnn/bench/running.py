@@ -47,7 +47,8 @@ def run(
     for name, size in vars(sizes).items():
         require_count(name, size)
     require_choice("precision", precision, PRECISIONS)
-    results, peaks = [], {}
+    results: list[Result] = []
+    peaks: dict[str, float] = {}
     with (
         jax.default_device(device or device_of()),
         _no_disk_cache(),

@@ -2,7 +2,7 @@
 
 from jnn.plot.benchmarks import bench
 from jnn.plot.boundaries import decision_regions, perceptron_path
-from jnn.plot.gradients import signals
+from jnn.plot.gradients import network, signals
 from jnn.plot.memory import animate, recall, trace
 from jnn.plot.studies import annealing, capacity
 from jnn.plot.style import COLOURS, MARKERS, figure, show_state
@@ -20,6 +20,7 @@ __all__ = [
     "decision_regions",
     "figure",
     "history",
+    "network",
     "perceptron_path",
     "predictions",
     "recall",

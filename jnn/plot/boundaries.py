@@ -47,11 +47,14 @@ def decision_regions(model: Any, x: Any, y: Any, axes: Axes | None = None) -> Fi
     return _finished(axes)
 
 
-def perceptron_path(fitted: Perceptron, x: Any, y: Any, most: int = 12) -> Figure:
-    """The boundary after a few of the mistakes, from faint to dark, and the mistakes by epoch."""
+def perceptron_path(fitted: Perceptron, x: Any, y: Any, most: int = 12, axes: Any = None) -> Figure:
+    """The boundary after a few of the mistakes, from faint to dark, and the mistakes by epoch.
+
+    `axes` is a pair to draw them on.
+    """
     if fitted.path is None or fitted.path.shape[1:] != (3,):
         raise ValueError("fit a perceptron on two features and two classes, with path=True")
-    _, (plane, count) = figure(2, panel=(5.2, 4.2))
+    plane, count = figure(2, panel=(5.2, 4.2))[1] if axes is None else axes
     _with_examples(plane, x, y)
     steps = np.flatnonzero(fitted.path[:, :2].any(1))
     shown = steps[np.unique(np.linspace(0, len(steps) - 1, min(most, len(steps))).astype(int))]

@@ -1,10 +1,13 @@
 """Figures of a backward pass."""
 
+import itertools
+from typing import Any
+
 import numpy as np
 from matplotlib.figure import Figure
 
 from jnn.gradients.inside import Signals, root_mean_square
-from jnn.plot.style import figure
+from jnn.plot.style import COLOURS, figure
 
 
 def signals(found: Signals) -> Figure:
@@ -32,4 +35,43 @@ def signals(found: Signals) -> Figure:
         axes.set_yticks(labelled, [""] * len(labelled))
     row[0].set_yticks(labelled, [found.paths[i] for i in labelled], parse_math=False)
     row[0].set_ylabel("layer")
+    return result
+
+
+def network(found: Signals, params: Any, x: Any, gradients: Any = None) -> Figure:
+    """A small MLP with the z, a and δ = ∂loss/∂z of the first example in each unit.
+
+    Each line carries its weight or, if they are given, its entry of `gradients`.
+    """
+    dense = [i for i, path in enumerate(found.paths) if "kernel" in params.get(path, {})]
+    kernels = [np.asarray((gradients or params)[found.paths[i]]["kernel"]) for i in dense]
+    if not dense or any(kernel.ndim != 2 or max(kernel.shape) > 6 for kernel in kernels):
+        raise ValueError("network draws dense layers of up to 6 units; use plot.signals")
+    columns = [[f"x = {value:.3f}" for value in np.asarray(x)[0]]]
+    for i, following in itertools.pairwise([*dense, len(found.paths)]):
+        values = found.activations[i][0], found.activations[following - 1][0], found.deltas[i][0]
+        columns.append(
+            [f"z = {z:.3f}\na = {a:.3f}\nδ = {d:.3f}" for z, a, d in zip(*values, strict=True)]
+        )
+
+    result, axes = figure(panel=(2.9 * len(columns), 1.5 * max(map(len, columns))))
+    heights = [(len(column) - 1) / 2 - np.arange(len(column)) for column in columns]
+    box = {"boxstyle": "round,pad=0.5", "facecolor": "white", "edgecolor": "0.2"}
+    for layer, column in enumerate(columns):
+        for height, text in zip(heights[layer], column, strict=True):
+            axes.text(layer, height, text, ha="center", va="center", bbox=box, zorder=4)
+    for layer, kernel in enumerate(kernels):
+        for (i, j), value in np.ndenumerate(kernel):
+            start, end, colour = heights[layer][i], heights[layer + 1][j], COLOURS[int(value < 0)]
+            axes.plot([layer, layer + 1], [start, end], color=colour, lw=1)
+            along = 0.36 if len(kernel) > kernel.shape[1] else 0.64  # where the lines are apart
+            at = layer + along, start + along * (end - start)
+            backing = {"facecolor": "white", "edgecolor": "none", "pad": 0.5}
+            axes.text(
+                *at, f"{value:.3f}", color=colour, size=8, ha="center", va="center", bbox=backing
+            )
+    reach = max(map(len, columns)) / 2
+    axes.set(xlim=(-0.3, len(columns) - 0.7), ylim=(-reach, reach))
+    axes.set_title(f"on the lines: {'∂loss/∂w = a · δ' if gradients else 'the weights w'}")
+    axes.axis("off")
     return result

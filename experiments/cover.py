@@ -1,0 +1,52 @@
+"""A plane through the origin separates half of the labellings of 2d points (Cover 1965)."""
+
+from functools import partial
+
+import jax
+import numpy as np
+from matplotlib.figure import Figure
+from scipy.stats import binom
+
+import jnn
+from experiments.lab import Lab
+from jnn import classic
+
+
+@partial(jax.jit, static_argnames="epochs")
+def separable(x: jax.Array, y: jax.Array, epochs: int) -> jax.Array:
+    """One perceptron for each of thousands of problems."""
+    return jax.vmap(lambda x, y: classic.perceptron(x, y, epochs, use_bias=False).converged)(x, y)
+
+
+def evened_out(x: np.ndarray) -> np.ndarray:
+    """Forster's transform: it keeps which labellings are separable, and widens their margins."""
+    for _ in range(3):
+        x = np.linalg.qr(x).Q
+        x /= np.linalg.norm(x, axis=2, keepdims=True)
+    return x.astype(np.float32)
+
+
+def run(lab: Lab) -> Figure:
+    rng = np.random.default_rng(lab.seed)
+    problems, epochs = lab.setting("problems", 2000, 1000), lab.setting("epochs", 3000, 1000)
+    loads = np.array(lab.setting("P/d", [1, 1.5, 1.75, 2, 2.25, 2.5, 3, 4], [1.5, 2, 3]))
+    figure, axes = jnn.plot.figure(panel=(6, 4))
+    for d, marker in zip(lab.setting("d", [4, 12], [4]), jnn.plot.MARKERS, strict=False):
+        counts = (loads * d).astype(int)
+        tasks = (
+            (rng.normal(size=(problems, p, d)), rng.integers(2, size=(problems, p))) for p in counts
+        )
+        shares = np.array([separable(evened_out(x), y, epochs).mean() for x, y in tasks])
+        exact = binom.cdf(d - 1, counts - 1, 0.5)
+        # Beside the sampling error, the narrowest margins are not found in time.
+        lab.expect(f"separable share at P = 2d, d = {d}", 0.5, shares[loads == 2][0], within=0.06)
+        lab.expect(f"largest gap to Cover's formula, d = {d}", 0, abs(shares - exact).max(), 0.06)
+        lab.record(f"d = {d}", points=counts, measured=shares, formula=exact)
+        errors = np.sqrt(shares * (1 - shares) / problems)
+        points = axes.errorbar(loads, shares, errors, fmt=marker, ms=4, label=f"measured, d = {d}")
+        every = np.arange(d, 4 * d + 1)
+        formula = binom.cdf(d - 1, every - 1, 0.5)
+        axes.plot(every / d, formula, lw=1, color=points[0].get_color(), label=f"Cover, d = {d}")
+    axes.set(xlabel="points per dimension, P/d", ylabel="share of labellings that are separable")
+    axes.legend(frameon=False)
+    return figure
