@@ -1,30 +1,34 @@
 PYTHON ?= python3
-BIN := .venv/bin
+VENV ?= .venv
+BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint docs bench
 
-demo: .venv/.has-jnn
+demo: $(VENV)/.has-jnn
 	$(BIN)/jnn demo
 
-test: .venv/.has-dev
+test: $(VENV)/.has-dev
 	$(BIN)/pytest -q -n auto
 
-lint: .venv/.has-dev
+lint: $(VENV)/.has-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/.has-bench
+docs: $(VENV)/.has-dev
+	$(BIN)/mkdocs build --strict --quiet
+
+bench: $(VENV)/.has-bench
 	$(BIN)/python -m benchmarks all
 
 $(BIN)/python:
-	$(PYTHON) -m venv .venv
+	$(PYTHON) -m venv $(VENV)
 
-.venv/.has-jnn: pyproject.toml | $(BIN)/python
+$(VENV)/.has-jnn: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable .
 	touch $@
 
-.venv/.has-%: pyproject.toml | $(BIN)/python
+$(VENV)/.has-%: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable ".[$*]"
-	touch $@ .venv/.has-jnn
+	touch $@ $(VENV)/.has-jnn

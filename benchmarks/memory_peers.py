@@ -79,7 +79,7 @@ def cuts_by_dwave(graph: Any, restarts: int, sweeps: int) -> Callable[[], np.nda
 
     upper = scipy.sparse.triu(graph).tocoo()
     couplings = (upper.row, upper.col, upper.data)
-    model = dimod.BQM.from_numpy_vectors(np.zeros(graph.shape[0]), couplings, 0, "SPIN")
+    model = dimod.BQM.from_numpy_vectors(np.zeros(graph.shape[0]), couplings, 0, dimod.SPIN)
 
     def anneal() -> np.ndarray:
         found = SimulatedAnnealingSampler().sample(

@@ -23,9 +23,10 @@ def run(lab: Lab) -> Figure:
     learned = len(x) * losses < 0.125  # so little error leaves no pattern on the wrong side
     solved = learned[:, -1]
     needed = learned.argmax(1)[solved]
-    lab.expect_at_least("seeds that solve it; the others stall", 1, solved.sum())
-    lab.expect_at_least("sweeps of the slowest seed, against the paper's run", 1425, needed.max())
-    lab.expect_at_most("sweeps of the quickest", 1425, needed.min())
+    lab.expect_at_least("share of seeds that solve it", 0.5, solved.mean())
+    lab.expect(
+        "median sweeps, within a doubling of the paper's one run", 1425, np.median(needed), 1425
+    )
     lab.record("seeds", seed=np.arange(seeds), solved=solved, loss=losses[:, -1])
 
     w = runs.params["00_dense"]["kernel"][solved]

@@ -28,7 +28,7 @@ def evened_out(x: np.ndarray) -> np.ndarray:
 
 def run(lab: Lab) -> Figure:
     rng = np.random.default_rng(lab.seed)
-    problems, epochs = lab.setting("problems", 2000, 1000), lab.setting("epochs", 3000, 1000)
+    problems, epochs = lab.setting("problems", 2000, 1000), lab.setting("epochs", 600, 200)
     loads = np.array(lab.setting("P/d", [1, 1.5, 1.75, 2, 2.25, 2.5, 3, 4], [1.5, 2, 3]))
     figure, axes = jnn.plot.figure(panel=(6, 4))
     for d, marker in zip(lab.setting("d", [4, 12], [4]), jnn.plot.MARKERS, strict=False):
@@ -39,8 +39,8 @@ def run(lab: Lab) -> Figure:
         shares = np.array([separable(evened_out(x), y, epochs).mean() for x, y in tasks])
         exact = binom.cdf(d - 1, counts - 1, 0.5)
         # Beside the sampling error, the narrowest margins are not found in time.
-        lab.expect(f"separable share at P = 2d, d = {d}", 0.5, shares[loads == 2][0], within=0.06)
-        lab.expect(f"largest gap to Cover's formula, d = {d}", 0, abs(shares - exact).max(), 0.06)
+        lab.expect(f"separable share at P = 2d, d = {d}", 0.5, shares[loads == 2][0], within=0.05)
+        lab.expect(f"largest gap to Cover's formula, d = {d}", 0, abs(shares - exact).max(), 0.05)
         lab.record(f"d = {d}", points=counts, measured=shares, formula=exact)
         errors = np.sqrt(shares * (1 - shares) / problems)
         points = axes.errorbar(loads, shares, errors, fmt=marker, ms=4, label=f"measured, d = {d}")

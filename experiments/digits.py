@@ -1,6 +1,9 @@
 """A Hebbian net recalls corrupted digits, and has attractors of its own (Hopfield 1982)."""
 
+import itertools
+
 import numpy as np
+from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
 
 import jnn
@@ -69,12 +72,15 @@ def run(lab: Lab) -> Figure:
     patterns = np.random.default_rng(lab.seed).choice([-1, 1], (3, 12))
     land = hopfield.landscape(hopfield.store(patterns))
     lab.record("basins at N = 12", energy=land.attractor_energy, states=land.basin_sizes)
-    colours = [jnn.plot.COLOURS[i % 7] for i in range(len(land.attractors))]
+    is_stored = hopfield.identify(patterns, land.attractors, threshold=1, most=1).kind != "other"
+    own = itertools.cycle(jnn.plot.COLOURS)
+    colours = [to_rgb(next(own) if stored else "0.2") for stored in is_stored]
     gray = np.arange(64) ^ np.arange(64) >> 1  # so that neighbours differ in one unit
     basins = land.basin.reshape(64, 64)[gray][:, gray]
-    curves[2].imshow(np.array([list(bytes.fromhex(c[1:])) for c in colours])[basins])
+    curves[2].imshow(np.array(colours)[basins])
     curves[2].set(xlabel="units 0 to 5", ylabel="units 6 to 11", xticks=[], yticks=[])
     curves[2].set_title("basins of 3 patterns, N = 12")
     curves[3].bar(range(len(colours)), land.basin_sizes, color=colours)
-    curves[3].set(xlabel="attractor, by rising energy", ylabel="states in its basin")
+    curves[3].set(xlabel="attractor, by rising energy", ylabel="states in its basin", xticks=[])
+    curves[3].set_title("dark: spurious")
     return figure

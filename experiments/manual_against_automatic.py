@@ -1,5 +1,7 @@
 """Backprop by hand is reverse-mode differentiation; finite differences only come close."""
 
+from typing import Any
+
 import jax
 import numpy as np
 from matplotlib.figure import Figure
@@ -8,6 +10,19 @@ import jnn
 from experiments.lab import Lab
 
 LOSS = jnn.losses.softmax_cross_entropy
+
+
+def central_differences(model: jnn.Layer, params: Any, x: Any, y: Any, steps: Any) -> np.ndarray:
+    """Their relative error for the slope along the gradient, in the precision of `x`."""
+
+    def at(h: float) -> Any:
+        moved = jax.tree.map(lambda a, d: np.asarray(a, x.dtype) + float(h) * d, params, way)
+        return jax.device_get(jnn.value_and_grad(model, LOSS, moved, x, y, "manual"))
+
+    way = jax.tree.map(lambda a: np.zeros(a.shape, x.dtype), params)
+    way = at(0)[1]
+    slope = sum(np.vdot(leaf, leaf) for leaf in jax.tree.leaves(way))
+    return np.array([abs((at(h)[0] - at(-h)[0]) / (2 * h) / slope - 1) for h in steps])
 
 
 def run(lab: Lab) -> Figure:
@@ -43,17 +58,7 @@ def run(lab: Lab) -> Figure:
     model, steps = jnn.mlp([32, 10], "tanh"), np.logspace(-12, -1, 23)
     for axes, dtype in zip(grid[:, 3], (np.float32, np.float64), strict=True):
         with jax.enable_x64():
-            params = jax.tree.map(lambda a, d=dtype: np.asarray(a, d), model.init(lab.key, x))
-            way = jax.tree.map(lambda a: rng.normal(size=a.shape).astype(a.dtype), params)
-
-            def at(
-                h: float, params: dict = params, way: dict = way, x: np.ndarray = x.astype(dtype)
-            ) -> tuple:
-                moved = jax.tree.map(lambda a, d: a + float(h) * d, params, way)
-                return jax.device_get(jnn.value_and_grad(model, LOSS, moved, x, y, "manual"))
-
-            slope = sum(jax.tree.leaves(jax.tree.map(np.vdot, at(0)[1], way)))
-            gaps = np.array([abs((at(h)[0] - at(-h)[0]) / (2 * h) / slope - 1) for h in steps])
+            gaps = central_differences(model, model.init(lab.key, x), x.astype(dtype), y, steps)
         lab.record(f"central differences, {dtype.__name__}", step=steps, error=gaps)
         axes.loglog(steps, gaps, "k.-")
         axes.set(xlabel="step h", ylabel="error of central differences", title=dtype.__name__)

@@ -1,4 +1,4 @@
-"""A modern Hopfield net retrieves images in an update, which is attention (Ramsauer et al. 2021)."""
+"""A modern Hopfield net retrieves images, and its update is attention (Ramsauer et al. 2021)."""
 
 import jax
 import numpy as np

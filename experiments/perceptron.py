@@ -32,6 +32,8 @@ def run(lab: Lab) -> Figure:
     bound.loglog(margins, mistakes, ".", label="mistakes made")
     bound.loglog(margins, bounds, "x", label="Novikoff's (R/γ)²")
     bound.set(xlabel="margin γ", ylabel="mistakes")
+    bound.set_xticks([0.03, 0.1, 0.3], ["0.03", "0.1", "0.3"])
+    bound.tick_params(which="minor", labelbottom=False)
     bound.legend(frameon=False)
 
     x, y = jnn.data.xor()

@@ -104,3 +104,24 @@ def test_a_hebbian_net_needs_no_square_matrix():
     cues = jax.ShapeDtypeStruct((4, 50_000), np.float32)
     memory = jax.jit(hopfield.recall).lower(net, cues).compile().memory_analysis()
     assert memory.temp_size_in_bytes + memory.argument_size_in_bytes < 50_000**2 / 100
+
+
+def laboratory(patterns):
+    key = jax.random.key(0)
+    net = hopfield.store(patterns)
+    return [
+        hopfield.sample(net, CUES, key=key, sweeps=3, record="energy").recorded,
+        hopfield.anneal(net, key=key, restarts=2, sweeps=5).energy,
+        hopfield.recall(hopfield.dense(patterns), CUES).states,
+        hopfield.recall(hopfield.modern(patterns), CUES).states,
+        hopfield.weights(hopfield.store(patterns, "storkey")),
+        hopfield.weights(hopfield.store(patterns, "perceptron")),
+    ]
+
+
+def test_the_laboratory_under_vmap_in_float64_mode_agrees_with_plain_calls():
+    sets = spins(3, 2, 4, 7, 9)
+    with jax.enable_x64():
+        mapped = jax.device_get(jax.jit(jax.vmap(laboratory))(sets))
+    for found, plain in zip(mapped, laboratory(sets[1]), strict=True):
+        np.testing.assert_allclose(found[1], plain, atol=1e-4, strict=True)

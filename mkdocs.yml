@@ -1,0 +1,37 @@
+site_name: jnn
+site_description: A JAX research framework for neural networks, from McCulloch–Pitts to attention
+theme:
+  name: readthedocs
+  highlightjs: false
+nav:
+  - Start: index.md
+  - Memory: memory.md
+  - Temperature and optimisation: temperature.md
+  - Gradients: gradients.md
+  - Layers and losses: layers.md
+  - Training: training.md
+  - Classic learners: classic.md
+  - Data and stored files: data.md
+  - Devices: devices.md
+  - Command line: command-line.md
+  - Benchmarks: benchmarks.md
+  - Experiments: experiments.md
+  - Architecture: architecture.md
+  - API reference: api.md
+markdown_extensions:
+  - tables
+  - pymdownx.superfences
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [.]
+          options:
+            show_root_heading: true
+            show_source: false
+            members_order: alphabetical
+            show_submodules: false
+validation:
+  anchors: warn
+  unrecognized_links: warn
