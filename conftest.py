@@ -5,12 +5,13 @@ import os
 import jax
 from hypothesis import settings
 
-# Compiling is most of the suite's time, and LLVM's optimiser is most of that. With
+# Compiling is most of the suite's time, and generating fast code is most of that. With
 # JNN_TEST_OPTIMISED=1 the tests run the very machine code that users get.
 if not os.environ.get("JNN_TEST_OPTIMISED"):
-    os.environ["XLA_FLAGS"] = (
-        f"--xla_backend_optimization_level=0 {os.environ.get('XLA_FLAGS', '')}"
-    )
+    flags = "--xla_backend_optimization_level=0"
+    if jax.__version_info__ < (0, 11):
+        flags += " --xla_cpu_use_fusion_emitters=false"
+    os.environ["XLA_FLAGS"] = f"{flags} {os.environ.get('XLA_FLAGS', '')}"
 jax.config.update("jax_numpy_rank_promotion", "raise")
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")

@@ -65,7 +65,7 @@ def run(lab: Lab) -> Figure:
         found = jnn.compare_methods(*problem, context=jnn.Context(key=lab.key), repeats=3)
         for method, cost in vars(found).items():
             lab.expect_at_most(
-                f"AlexNet's {method} gradient: error against float64", 1e-2, cost.error
+                f"AlexNet's {method} gradient: error against float64", 1e-3, cost.error
             )
             lab.record(
                 f"AlexNet, {method}",

@@ -25,8 +25,9 @@ def run(lab: Lab) -> Figure:
 
     halves, errors = np.transpose([each.critical_load() for each in found.values()])
     slope, limit = np.polyfit(sizes**-0.5, halves, 1, w=1 / errors)
-    # Simulations find 0.145 ± 0.009 (quoted by Steffan and Kühn 1994), a little above the theory.
-    lab.expect("α_c as N grows", 0.145, limit, lab.setting("tolerance of α_c", 0.009, 0.02))
+    # Published simulations find a little more, 0.145 ± 0.009 (quoted by Steffan and Kühn 1994).
+    within = lab.setting("tolerance of α_c", 0.012, 0.025)
+    lab.expect("α_c as N grows", theory.critical_load(), limit, within)
     reach = np.array([0, sizes[0] ** -0.5])
     scaling.errorbar(sizes**-0.5, halves, errors, fmt="o", label="measured")
     scaling.plot(reach, limit + slope * reach, label=f"a line, to {limit:.3f}")

@@ -60,21 +60,21 @@ class Lab:
             self.rows.append({"series": series} | dict(zip(columns, values, strict=True)))
 
     def expect(self, claim: str, published: Any, measured: Any, within: float = 0) -> None:
-        shown = f"{published:.5g}" + f" ± {within:.2g}" * bool(within)
+        shown = _shown(published) + f" ± {within:.2g}" * bool(within)
         self._judge(claim, shown, measured, abs(measured - published) <= within)
 
     def expect_at_most(self, claim: str, published: Any, measured: Any) -> None:
-        self._judge(claim, f"≤ {published:.5g}", measured, measured <= published)
+        self._judge(claim, f"≤ {_shown(published)}", measured, measured <= published)
 
     def expect_at_least(self, claim: str, published: Any, measured: Any, less: float = 0) -> None:
-        shown = f"≥ {published:.5g}" + f" − {less:g}" * bool(less)
+        shown = f"≥ {_shown(published)}" + f" − {less:g}" * bool(less)
         self._judge(claim, shown, measured, measured >= published - less)
 
     def _judge(self, claim: str, published: str, measured: Any, agrees: Any) -> None:
         verdict = {"published": published, "measured": float(measured), "agrees": bool(agrees)}
         self.claims.append({"claim": claim} | verdict)
         note = "" if agrees else "  DISAGREES"
-        print(f"  {claim:<62} {published:>18} {float(measured):>11.5g}{note}", flush=True)
+        print(f"  {claim:<62} {published:>18} {_shown(measured):>11}{note}", flush=True)
 
     def conduct(self) -> bool:
         """Runs the experiment and writes its files. Says whether all its claims held."""
@@ -99,3 +99,7 @@ class Lab:
         (folder / "record.json").write_text(text, encoding="utf-8")
         print(f"  Wrote {folder} in {record['seconds']} s.\n")
         return all(claim["agrees"] for claim in self.claims)
+
+
+def _shown(number: Any) -> str:
+    return f"{float(number):,.0f}" if 1e4 <= abs(number) < 1e12 else f"{float(number):.5g}"

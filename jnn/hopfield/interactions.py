@@ -54,8 +54,11 @@ class Interacting(ByOverlaps):
         """
         below, above = self.counted(below), self.counted(above)
         patterns, own = (bits.spins(words).astype(below.dtype) for words in (block.data, own))
-        gains = matmul(patterns, below + above) + own * column_sums(below - above)
-        return gains, 2 * column_sums(jnp.maximum(abs(below), abs(above)))
+        even, odd = below + above, below - above
+        return matmul(patterns, even) + own * column_sums(odd), self._reach(even, odd)
+
+    def _reach(self, even: jax.Array, odd: jax.Array) -> jax.Array:
+        return column_sums(abs(even) + abs(odd))
 
 
 class Polynomial(Interacting):
@@ -76,6 +79,10 @@ class Polynomial(Interacting):
     def energy(self, states: Words) -> jax.Array:
         terms = divide(self._clipped(self.summarize(states)), self.size) ** self.degree
         return -self.size / self.degree * self.counted(terms).sum(0)
+
+    def _reach(self, even: jax.Array, odd: jax.Array) -> jax.Array:
+        only_rises = self.rectified or self.degree % 2
+        return 2 * column_sums(even) if only_rises else super()._reach(even, odd)
 
     def _whole_gains(self, block: Block, summary: jax.Array, own: Words) -> jax.Array:
         gains, reach = self._gains(block, own, *self._rises(summary, 1))

@@ -103,7 +103,8 @@ def tile_size(couplings: Couplings, count: int, tuning: Tuning) -> int:
     """The cues to sweep together: enough for a fast product, and no more than fit."""
     fitting = max(64, 16 * (tuning.tile_floats // couplings.summary_size // 16))
     tiles = ceil_div(count, min(tuning.tile_cues, fitting))
-    return count if count < 8 else 16 * ceil_div(count, 16 * tiles)
+    lanes = 8 if count < 64 else 16
+    return count if count < 8 else lanes * ceil_div(count, lanes * tiles)
 
 
 def useful_threads(couplings: Couplings, count: int, tuning: Tuning, sweeps: int = 1) -> int:

@@ -12,7 +12,7 @@ def test_capacity_lays_the_theory_over_the_measurement(jnn, tmp_path):
 
 
 def test_maxcut_of_a_ring_of_five(jnn, tmp_path):
-    (tmp_path / "ring").write_text("5 5\n1 2\n2 3\n3 4\n4 5\n5 1 0.5\n")
+    (tmp_path / "ring").write_text("5 5\n1 2 1\n2 3 1\n3 4 1\n4 5 1\n5 1 0.5\n")
     facts = jnn("maxcut", "ring", "--sweeps", 20, "--restarts", 4, "--json").json
     assert (facts["nodes"], facts["edges"], facts["cut"]) == (5, 5, 4)
     assert facts["sides"] in ([0, 1, 0, 1, 0], [1, 0, 1, 0, 1])
