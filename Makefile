@@ -2,13 +2,16 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint docs bench
+.PHONY: demo test experiments lint docs bench
 
 demo: $(VENV)/.has-jnn
 	$(BIN)/jnn demo
 
 test: $(VENV)/.has-dev
-	$(BIN)/pytest -q -n auto
+	$(BIN)/pytest -q -n auto -m "not experiments"
+
+experiments: $(VENV)/.has-dev
+	$(BIN)/pytest -q -n auto -m experiments
 
 lint: $(VENV)/.has-dev
 	$(BIN)/ruff check .

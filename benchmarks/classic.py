@@ -126,7 +126,7 @@ def _factorisation(height: int, width: int, count: int) -> Job:
             )
         return f"held-out RMSE {np.mean((predicted - values[count:]) ** 2) ** 0.5:.4f}"
 
-    # Surprise's defaults stop far from the noise. These were the quickest settings to come close.
+    # Surprise's defaults stop far from the noise. These settings come close to it.
     peer = surprise.SVD(
         n_factors=10,
         n_epochs=20 if count > 10**5 else 60,

@@ -52,7 +52,7 @@ def run(lab: Lab) -> Figure:
 
     pair = hopfield.recall(hopfield.from_weights([[0, 1], [1, 0]]), [1, -1], "synchronous")
     lab.expect("two units that swap for ever", 1, pair.cycled)
-    scrambled = hopfield.corrupt(lab.key, clean, 0.5)
+    scrambled = np.random.default_rng(lab.seed).choice([-1, 1], (10_000, *net.shape))
     at_once = hopfield.recall(net, scrambled, "synchronous")
     lab.expect_at_least("random states that end in a synchronous cycle", 1, at_once.cycled.sum())
     cycle = hopfield.trace(net, at_once.states[at_once.cycled.argmax()], "synchronous")
@@ -60,8 +60,8 @@ def run(lab: Lab) -> Figure:
     lab.expect_at_least("random states that end in a mixture", 1, np.sum(found.kind == "mixture"))
     mixture = np.argmax((found.kind == "mixture") * found.overlap)
     shown = {
-        "a synchronous cycle …": cycle.states[0],
-        "… and its other state": cycle.states[1],
+        "a synchronous cycle …": cycle.states[-1],
+        "… and its other state": cycle.states[-2],
         "a spurious mixture": ends.states[-1, mixture],
         "an inverse": ends.states[-1, np.argmax(found.kind == "inverse")],
     }

@@ -38,18 +38,17 @@ LOSS = jnn.losses.softmax_cross_entropy
 def run(lab: Lab) -> Figure:
     (x, y), (test_x, test_y) = lab.images("train"), lab.images("test")
     x, test_x = (a.reshape(len(a), -1) - x.mean(0).ravel() for a in (x, test_x))
-    epochs, optimizer = lab.setting("epochs", 10, 20), optax.sgd(0.01, momentum=0.9)
+    epochs, optimizer = lab.setting("epochs", 10, 60), optax.sgd(0.01, momentum=0.9)
     figure, (accuracy, angles) = jnn.plot.figure(2)
 
+    def aligned(params: dict) -> Array:
+        return jnn.alignment(MODEL, LOSS, params, x[:1000], y[:1000]).angles
+
     # The same model by both methods: autodiff ignores the backward, and so is plain backprop.
-    reached, seen = {}, [jnn.alignment(MODEL, LOSS, MODEL.init(lab.key, x[:1]), x[:1000], y[:1000])]
+    reached, seen = {}, [aligned(MODEL.init(lab.key, x[:1]))]
     for name, method, callback in (
         ("backprop", "autodiff", None),
-        (
-            "feedback alignment",
-            "manual",
-            lambda run: seen.append(jnn.alignment(MODEL, LOSS, run.params, x[:1000], y[:1000])),
-        ),
+        ("feedback alignment", "manual", lambda run: seen.append(aligned(run.params))),
     ):
         run = jnn.fit(
             MODEL, LOSS, optimizer, x, y, key=lab.key, epochs=epochs, method=method,
@@ -67,7 +66,7 @@ def run(lab: Lab) -> Figure:
         less=0.05,
     )
 
-    degrees = np.array([each.angles for each in seen])
+    degrees = np.array(seen)
     lab.expect(
         "first layer's angle to the true gradient, at the start", 90, degrees[0, 0], within=20
     )

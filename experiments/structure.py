@@ -48,10 +48,10 @@ def run(lab: Lab) -> Figure:
 
     # A large random graph of degree d has a cut of d/4 + 0.7632 √(d/4) a node, as d grows (Dembo,
     # Montanari and Sen 2017).
-    nodes, degree = lab.setting("nodes", 2000, 400), lab.setting("degree", 20)
+    nodes, degree = lab.setting("nodes", 2000, 800), lab.setting("degree", 20)
     large = nx.to_scipy_sparse_array(nx.random_regular_graph(degree, nodes, seed=lab.seed))
     found = hopfield.anneal(
-        hopfield.from_max_cut(large), key=lab.key, sweeps=lab.setting("sweeps", 5000, 200)
+        hopfield.from_max_cut(large), key=lab.key, sweeps=lab.setting("sweeps", 5000, 600)
     )
     parisi = (-found.energy.min() / nodes - degree / 4) / (degree / 4) ** 0.5
     lab.expect("Parisi's constant, from the best cut", 0.7632, parisi, within=0.03)

@@ -59,12 +59,14 @@ def test_the_commands_shown(tmp_path):
         assert main(shlex.split(line)[1:]) == 0, line
 
 
+@pytest.mark.experiments
 def test_the_tour():
     notebook = nbclient.execute(nbformat.read(ROOT / "docs/tour.ipynb", 4), timeout=300)
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
     assert sum("image/png" in output.get("data", {}) for output in outputs) == 7
 
 
+@pytest.mark.experiments
 @pytest.mark.parametrize("name", experiments.NAMES)
 def test_an_experiment_agrees_with_what_was_published(name):
     assert run_experiment([name, "--quick", "--out", "."]) == 0
@@ -79,6 +81,7 @@ def test_an_experiment_that_disagrees_fails(monkeypatch, capsys):
     assert "DISAGREES" in capsys.readouterr().out
 
 
+@pytest.mark.experiments
 def test_haykins_digits(outside_data):
     file = str(outside_data / "haykin-digits.txt")
     assert run_experiment(["digits", "--quick", "--haykin", file, "--out", "."]) == 0

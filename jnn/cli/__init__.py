@@ -49,6 +49,10 @@ def main(arguments: list[str] | None = None) -> int:
         NotImplementedError,
     ) as error:
         return _fail(str(error) or type(error).__name__, status=1)
+    except RuntimeError as error:
+        if "out of memory" not in str(error).lower():  # XLA's, for what no estimate foresaw
+            raise
+        return _fail(str(error), status=1)
 
 
 def run() -> int:

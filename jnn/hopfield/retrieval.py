@@ -9,13 +9,14 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from jnn.backend import Tuning, tuning_for
-from jnn.checks import as_key, is_concrete, require_choice, require_count
+from jnn.checks import as_key, is_concrete, real_array, require_choice, require_count
 from jnn.hopfield import bits
 from jnn.hopfield.continuous import Modern
 from jnn.hopfield.nets import Net, require_net
 from jnn.hopfield.settling import Cues, Dynamics, Settled, settle
 from jnn.hopfield.states import Shape, pack_clamp, pack_states
 from jnn.hopfield.sweeps import useful_threads
+from jnn.memory import require_memory
 from jnn.meshes import flattened, outside_the_current_mesh
 from jnn.specs import Record
 
@@ -77,6 +78,8 @@ def recall(
     update = "sequential" if update is None else update
     require_choice("update", update, UPDATES)
     key = as_key(key, 'update="random"') if update == "random" else None
+    cues = real_array("cues", cues)
+    require_memory(4 * cues.size, "the recalled states", "give fewer cues at a time")
     rows, batch = pack_states("cues", cues, net.shape)
     packed = Cues(rows, None if clamp is None else pack_clamp(clamp, batch, net.shape))
     dynamics, tuning = Dynamics(net.couplings, key, limit), tuning_for(net, rows)

@@ -59,6 +59,7 @@ def corrupt(key: jax.Array, patterns: Any, share: Any) -> Float[Array, "patterns
     rows, _ = pack_states("patterns", patterns, shape)
     require_share("share", share)
     units = math.prod(shape)
+    require_memory(10 * patterns.size, "corrupting the patterns", "give fewer at a time")
     flips = round(float(share) * units) if is_concrete(share) else jnp.round(share * units)
     return _flip_some(key, rows, flips, units).reshape(patterns.shape)
 
@@ -128,6 +129,7 @@ def pack_states(name: str, states: Any, shape: Shape) -> tuple[bits.Rows, Shape]
     """The checked states as packed rows, and the batch shape that stood before `shape`."""
     states = real_array(name, states)
     batch = batch_shape(name, states, shape)
+    require_memory(3 * states.size, f"checking the {name}", "give fewer at a time")
     pack = _pack_and_check if isinstance(states, np.ndarray) else _pack_and_check_on_device
     rows, has_other_values = pack(states, math.prod(shape))
     if known_true(has_other_values):

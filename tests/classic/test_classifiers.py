@@ -35,7 +35,8 @@ def test_logistic_regression_reaches_the_optimum_on_unscaled_data(real_data, dty
 @pytest.mark.parametrize("weights", ["balanced", {0: 5.0}])
 def test_class_weights(weights):
     x, y = np.float64(X), Y > 0
-    peer = linear_model.LogisticRegression(C=2, class_weight=weights, tol=1e-10).fit(x, y)
+    peer = linear_model.LogisticRegression(class_weight=weights, tol=1e-10)
+    peer.fit(x, y, sample_weight=np.full(len(x), 2.0))  # which is c = 2
     np.testing.assert_allclose(
         classic.logistic_regression(x, y, 2, weights).weights, peer.coef_[0], 1e-4
     )

@@ -120,3 +120,11 @@ def test_asymmetry_from_rounding_is_accepted():
     found = np.asarray(hopfield.weights(hopfield.from_weights(w)))
     np.testing.assert_allclose(found, [[0, 0.3], [0.3, 0]], rtol=1e-6)
     np.testing.assert_array_equal(found, found.T)
+
+
+def test_what_cannot_fit_in_memory_is_refused_with_its_size():
+    net = hopfield.store(np.ones((1, 10**6), np.int8))
+    with pytest.raises(MemoryError, match=r"about 8,000\.0 GB"):
+        hopfield.weights(net)
+    with pytest.raises(MemoryError, match=r"about 40,000\.0 GB"):
+        hopfield.recall(net, np.broadcast_to(np.int8(1), (10**7, 10**6)))
