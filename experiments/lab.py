@@ -60,7 +60,7 @@ class Lab:
             self.rows.append({"series": series} | dict(zip(columns, values, strict=True)))
 
     def expect(self, claim: str, published: Any, measured: Any, within: float = 0) -> None:
-        shown = _shown(published) + f" ± {within:.2g}" * bool(within)
+        shown = _shown(published) + f" ± {within:g}" * bool(within)
         self._judge(claim, shown, measured, abs(measured - published) <= within)
 
     def expect_at_most(self, claim: str, published: Any, measured: Any) -> None:
