@@ -12,7 +12,7 @@ import optax
 
 from jnn import hopfield, losses
 from jnn.gradients.methods import value_and_grad
-from jnn.memory import require_memory
+from jnn.limits import require_memory
 from jnn.models import mlp
 from jnn.training.engine import start
 from jnn.training.fitting import fit

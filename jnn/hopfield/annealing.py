@@ -19,7 +19,7 @@ from jnn.hopfield.couplings import Block, Couplings
 from jnn.hopfield.explicit import Sparse
 from jnn.hopfield.nets import Net, require_binary
 from jnn.hopfield.settling import Cues, Dynamics, settle
-from jnn.memory import require_memory
+from jnn.limits import require_memory
 from jnn.meshes import flattened, outside_the_current_mesh
 from jnn.specs import Record
 

@@ -14,7 +14,7 @@ from jnn.hopfield.couplings import EXACT
 from jnn.hopfield.explicit import SLOTS_AT_ONCE, Explicit, Matrix, Sparse
 from jnn.hopfield.nets import Net
 from jnn.hopfield.states import Shape
-from jnn.memory import require_memory
+from jnn.limits import require_memory
 
 _ROUNDING = 4 * float(np.finfo(np.float32).eps)
 

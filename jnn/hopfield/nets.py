@@ -13,7 +13,7 @@ from jnn.hopfield.continuous import Modern
 from jnn.hopfield.couplings import Couplings
 from jnn.hopfield.settling import energy_of
 from jnn.hopfield.states import Shape, pack_states
-from jnn.memory import require_memory
+from jnn.limits import require_memory
 from jnn.specs import Record, static
 
 Rule = str | Callable[[Any], Any]

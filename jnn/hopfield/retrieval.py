@@ -16,7 +16,7 @@ from jnn.hopfield.nets import Net, require_net
 from jnn.hopfield.settling import Cues, Dynamics, Settled, settle
 from jnn.hopfield.states import Shape, pack_clamp, pack_states
 from jnn.hopfield.sweeps import useful_threads
-from jnn.memory import require_memory
+from jnn.limits import require_memory
 from jnn.meshes import flattened, outside_the_current_mesh
 from jnn.specs import Record
 

@@ -28,7 +28,7 @@ from jnn.hopfield.matrices import checked_matrix
 from jnn.hopfield.nets import Net, Rule, require_net
 from jnn.hopfield.pattern_space import Hebb, Projection
 from jnn.hopfield.states import Shape, batch_shape, pack_patterns, pack_states
-from jnn.memory import require_memory
+from jnn.limits import require_memory
 
 
 def store(patterns: Any, rule: Rule = "hebb", **options: Any) -> Net:

@@ -18,7 +18,7 @@ from jnn.hopfield.nets import Net, require_binary, stored_patterns
 from jnn.hopfield.retrieval import UPDATES
 from jnn.hopfield.settling import energy_of
 from jnn.hopfield.states import Shape, divide, pack_clamp, pack_states
-from jnn.memory import require_memory
+from jnn.limits import require_memory
 from jnn.meshes import flattened, outside_the_current_mesh
 from jnn.specs import Record
 

@@ -15,7 +15,7 @@ from jnn.checks import host_or_traced, require_choice, require_count
 from jnn.hopfield import bits
 from jnn.hopfield.pattern_space import whole_product
 from jnn.hopfield.states import pack_patterns, pack_states
-from jnn.memory import require_memory
+from jnn.limits import require_memory
 
 
 def replay(

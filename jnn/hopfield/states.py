@@ -20,7 +20,7 @@ from jnn.checks import (
     require_share,
 )
 from jnn.hopfield import bits
-from jnn.memory import require_memory
+from jnn.limits import require_memory
 
 Shape = tuple[int, ...]
 

@@ -18,7 +18,7 @@ from jnn.hopfield.retrieval import recall
 from jnn.hopfield.rules import store
 from jnn.hopfield.sampling import sample
 from jnn.hopfield.states import corrupt
-from jnn.memory import require_memory
+from jnn.limits import require_memory
 from jnn.progress import progress_bar
 from jnn.specs import Record, static
 from jnn.tables import ShownAsTable, Table

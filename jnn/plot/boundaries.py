@@ -91,7 +91,8 @@ def _with_examples(axes: Axes | None, x: Any, y: Any) -> tuple[Axes, np.ndarray,
 def _weight_vector(axes: Axes, w: np.ndarray, b: float, x: np.ndarray) -> None:
     if w.any():
         foot = x.mean(0) - (x.mean(0) @ w + b) * w / (w @ w)
-        tip = foot + 0.2 * np.ptp(x, 0).min() * w / np.linalg.norm(w)
+        length = min(0.5 * np.ptp(x, 0).min(), 0.25 * np.ptp(x, 0).max())
+        tip = foot + length * w / np.linalg.norm(w)
         axes.annotate(
             "w", foot, tip, arrowprops={"arrowstyle": "<-", "lw": 1.5}, weight="bold", zorder=4
         )

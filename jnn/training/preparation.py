@@ -13,8 +13,8 @@ from jnn.checks import require_count
 from jnn.gradients.methods import as_loss, checked_problem, chosen_method
 from jnn.layers.base import Layer, Params, require_layer
 from jnn.layers.context import Context, prepared
+from jnn.limits import require_memory
 from jnn.losses import Loss
-from jnn.memory import require_memory
 from jnn.meshes import flattened, gathered, placed
 from jnn.training.examples import Examples, Stream, checked_examples, is_one_graph
 from jnn.training.metrics import as_metrics

@@ -12,8 +12,8 @@ from jnn.backend import side_by_side, tuning_for
 from jnn.checks import as_key, real_array, require_choice, require_count, require_finite
 from jnn.estimates import mean_and_error
 from jnn.layers.base import Layer, Params
+from jnn.limits import require_memory
 from jnn.losses import Loss
-from jnn.memory import require_memory
 from jnn.meshes import gathered, outside_the_current_mesh
 from jnn.progress import progress_bar
 from jnn.specs import Record
