@@ -60,7 +60,8 @@ def run(quick: bool) -> None:
         model, LOSS, model.init(jax.random.key(0), x), x, np.arange(32) % 10
     )
     seconds = time.perf_counter() - start
-    print(f"\nLeNet-5, 32 images: {seconds:.1f} s with init and compilation. {report.summary}")
+    row = ["LeNet-5, 32 images", f"{seconds:.1f}", report.summary]
+    table("One check, with init and compilation", ["model", "s", "verdict"], [row])
 
 
 def _score(title: str, cases: Iterable[Case]) -> None:
@@ -70,12 +71,14 @@ def _score(title: str, cases: Iterable[Case]) -> None:
     for case in cases:
         seen.update([case.kind])
         for name, is_right in CHECKERS.items():
-            start = time.perf_counter()
+            start = time.process_time()
             mistakes[name][case.kind] += not is_right(case)
-            seconds[name] += time.perf_counter() - start
+            seconds[name] += time.process_time() - start
     rows = [[f"{k} ({n})", *(str(m[k]) for m in mistakes.values())] for k, n in seen.items()]
     rows.append([f"all ({seen.total()})", *(str(m.total()) for m in mistakes.values())])
-    rows.append(["ms a case", *(f"{1e3 * s / seen.total():.0f}" for s in seconds.values())])
+    rows.append(
+        ["processor ms a case", *(f"{1e3 * s / seen.total():.0f}" for s in seconds.values())]
+    )
     table(title, ["case", *CHECKERS], rows)
 
 
