@@ -28,7 +28,7 @@ def evened_out(x: np.ndarray) -> np.ndarray:
 
 def run(lab: Lab) -> Figure:
     rng = np.random.default_rng(lab.seed)
-    problems, epochs = lab.setting("problems", 2000, 1000), lab.setting("epochs", 1200, 200)
+    problems, epochs = lab.setting("problems", 2000, 1000), lab.setting("epochs", 600, 200)
     loads = np.array(lab.setting("P/d", [1, 1.5, 1.75, 2, 2.25, 2.5, 3, 4], [1.5, 2, 3]))
     figure, axes = jnn.plot.figure(panel=(6, 4))
     for d, marker in zip(lab.setting("d", [4, 12], [4]), jnn.plot.MARKERS, strict=False):
