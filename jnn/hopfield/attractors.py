@@ -38,7 +38,8 @@ class Identified(NamedTuple):
 def identify(patterns: Any, states: Any, threshold: float = 0.95, most: int = 7) -> Identified:
     """Says what each state is. A mixture has 3, 5, … `most` patterns.
 
-    The simplest kind that overlaps the state by `threshold` is chosen; with 1, only exact ones are.
+    An exact match comes first, then a single pattern that overlaps the state by `threshold`, then
+    the closest mixture that does. With a threshold of 1, only exact matches count.
 
     >>> patterns = np.random.default_rng(0).choice([-1, 1], (5, 200))
     >>> found = identify(patterns, [-patterns[4], np.sign(patterns[:3].sum(0))])
@@ -52,7 +53,6 @@ def identify(patterns: Any, states: Any, threshold: float = 0.95, most: int = 7)
     found = _mixtures(stored, rows, math.prod(shape), min(most, len(stored)))
     strongest, signs, overlaps = map(np.asarray, found)
     reached = overlaps >= np.float32(threshold)
-    # A pattern that lies near the state must not hide an exact mixture, or the other way round.
     choice = overlaps.argmax(1)
     chosen = np.where(reached[:, 0] & (overlaps.max(1) < 1), 0, choice)[:, None]
     used = np.arange(signs.shape[1]) <= 2 * chosen
