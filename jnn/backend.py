@@ -31,6 +31,8 @@ class Tuning:
     """Cues that are swept together."""
     tile_floats: int
     """The most overlaps or states that a tile should carry."""
+    products_are_cheap: bool
+    """Whether a Hopfield sweep by matrix products always beats going unit by unit or by flips."""
     loops_are_cheap: bool
     """Whether to loop over small independent problems, so that each can stop early."""
     few_channels: int
@@ -47,11 +49,17 @@ def _cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def _has_avx512() -> bool:
+    found = np.show_config("dicts")["SIMD Extensions"].get("found", ())
+    return any(name.startswith(("AVX512", "X86_V4")) for name in found)
+
+
 # A CPU wants a tile that stays in cache, and XLA runs products that small on one core.
 CPU = Tuning(
     block_units=(32, 128),
     tile_cues=128,
     tile_floats=2**17 - 1,
+    products_are_cheap=_has_avx512(),
     loops_are_cheap=True,
     few_channels=8,
     convolves_in_loops=False,
@@ -63,6 +71,7 @@ ACCELERATOR = Tuning(
     block_units=(256, 512),
     tile_cues=4096,
     tile_floats=2**26,
+    products_are_cheap=True,
     loops_are_cheap=False,
     few_channels=0,
     convolves_in_loops=True,

@@ -10,10 +10,10 @@ from jax.tree_util import Partial
 from jaxtyping import Array, Float
 
 from jnn.backend import tuning_for
-from jnn.checks import as_key, host_or_traced, known_true, real_array, require_count
+from jnn.checks import as_key, host_or_traced, require_count
 from jnn.hopfield import bits, noise
 from jnn.hopfield.bits import Rows, Words
-from jnn.hopfield.chains import Bath, Chains, run_chains
+from jnn.hopfield.chains import Bath, Chains, checked_temperatures, run_chains
 from jnn.hopfield.colouring import uncoupled_groups
 from jnn.hopfield.couplings import Block, Couplings
 from jnn.hopfield.explicit import Sparse
@@ -75,10 +75,11 @@ def anneal(
     start_key, chain_key = jax.random.split(as_key(key, "anneal"))
     if temperatures is None:
         temperatures = _schedule(couplings, sweeps)
-    temperatures = real_array("temperatures", temperatures).astype(np.float32)
-    valid = ((temperatures >= 0) & (temperatures < np.inf)).all()
-    if temperatures.ndim != 1 or not temperatures.size or known_true(~valid):
-        raise ValueError("temperatures must list one for each sweep, finite and not negative")
+    temperatures = checked_temperatures("temperatures", temperatures).astype(np.float32)
+    if temperatures.ndim != 1 or not temperatures.size:
+        raise ValueError(
+            f"temperatures must list one for each sweep, not shape {temperatures.shape}"
+        )
 
     sweeps = len(temperatures)
     stops = np.ceil(np.arange(1, _CHECKS + 1) * sweeps / _CHECKS).astype(np.int32)

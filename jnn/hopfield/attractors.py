@@ -16,7 +16,7 @@ from jnn.hopfield import bits
 from jnn.hopfield.nets import Net, require_binary
 from jnn.hopfield.settling import Cues, Dynamics, energy_of, settle
 from jnn.hopfield.states import Shape, divide, pack_patterns, pack_states
-from jnn.hopfield.sweeps import over_tiles
+from jnn.hopfield.tiles import over_tiles
 from jnn.specs import Record, static
 
 MOST_UNITS = 20

@@ -19,7 +19,7 @@ WORD = 32
 Words = UInt32[Array, "words batch"]
 Rows = UInt32[Array, "batch words"]
 
-_BIT = np.uint32(1) << np.arange(WORD, dtype=np.uint32)
+BIT = np.uint32(1) << np.arange(WORD, dtype=np.uint32)
 
 
 def ceil_div(a: int, b: int) -> int:
@@ -31,8 +31,8 @@ def pack(flags: Bool[Array, "units batch"]) -> Words:
 
 
 def spins(words: Words) -> Float[Array, "units batch"]:
-    negative = (words[:, None] & _BIT[None, :, None]) != 0
-    return _signs(negative).reshape(-1, words.shape[1])
+    negative = (words[:, None] & BIT[None, :, None]) != 0
+    return signs(negative).reshape(-1, words.shape[1])
 
 
 def take(words: Words, units: Int[Array, " taken"]) -> Words:
@@ -74,8 +74,8 @@ def pack_rows(flags: Bool[AnyArray, "batch units"]) -> Rows:
 
 
 def spin_rows(rows: Rows, units: int) -> Float[Array, "batch units"]:
-    negative = (rows[:, :, None] & _BIT[None, None, :]) != 0
-    return _signs(negative).reshape(len(rows), rows.shape[1] * WORD)[:, :units]
+    negative = (rows[:, :, None] & BIT[None, None, :]) != 0
+    return signs(negative).reshape(len(rows), rows.shape[1] * WORD)[:, :units]
 
 
 @partial(jax.jit, static_argnames=("shape", "units"))
@@ -98,8 +98,8 @@ def random_rows(key: jax.Array, count: int, units: int) -> Rows:
 
 
 def _placed(flags: Bool[Array, "units batch"]) -> UInt32[Array, "words 32 batch"]:
-    return jnp.where(flags.reshape(-1, WORD, flags.shape[1]), _BIT[None, :, None], np.uint32(0))
+    return jnp.where(flags.reshape(-1, WORD, flags.shape[1]), BIT[None, :, None], np.uint32(0))
 
 
-def _signs(negative: jax.Array) -> jax.Array:
+def signs(negative: jax.Array) -> jax.Array:
     return jnp.where(negative, np.float32(-1), np.float32(1))

@@ -11,10 +11,12 @@ from jax.sharding import Mesh
 from jaxtyping import Array, Float, Int
 
 from jnn.backend import Tuning
+from jnn.checks import AnyArray, known_true, real_array
 from jnn.hopfield import bits, noise
 from jnn.hopfield.bits import Rows, Words
 from jnn.hopfield.couplings import Couplings, Units
-from jnn.hopfield.sweeps import over_tiles, route, sweep, tile_size, uncoupled_route, useful_threads
+from jnn.hopfield.sweeps import route, sweep, tile_size, uncoupled_route, useful_threads
+from jnn.hopfield.tiles import over_tiles
 from jnn.meshes import over_rows
 
 
@@ -40,6 +42,13 @@ class Chains(NamedTuple):
     temperatures: Float[Array, " batch"]
 
 
+def checked_temperatures(name: str, value: Any) -> AnyArray:
+    array = real_array(name, value)
+    if known_true(~((array >= 0) & (array < jnp.inf)).all()):
+        raise ValueError(f"{name} must be finite and not negative, not {array}")
+    return array
+
+
 def run_chains(
     bath: Bath,
     chains: Chains,
@@ -58,7 +67,7 @@ def run_chains(
 def _run(bath: Bath, chains: Chains, rule: Any, update: str, tuning: Tuning) -> tuple[Rows, Any]:
     couplings, (noise_key, order_key) = bath.couplings, jax.random.split(bath.key)
     if bath.groups is not None:
-        fixed_route: Any = uncoupled_route(couplings, bath.groups)
+        fixed_route: Any = uncoupled_route(couplings, bath.groups, tuning)
     else:
         fixed_route = None if update == "random" else route(couplings, tuning)
 

@@ -23,7 +23,7 @@ from jnn.checks import (
 )
 from jnn.hopfield.bits import ceil_div
 from jnn.hopfield.states import Shape, batch_shape, checked_patterns, clamp_rows
-from jnn.hopfield.sweeps import over_tiles
+from jnn.hopfield.tiles import even_tile, over_tiles
 from jnn.meshes import flattened, outside_the_current_mesh, over_rows
 from jnn.specs import Record, static
 
@@ -162,8 +162,7 @@ def _length(xp: Any, squares: Any) -> Any:
 @partial(jax.jit, static_argnums=(2, 3, 4))
 def _in_tiles(shared: Any, cues: _Cues, job: Any, tuning: Tuning, steps: Any = None) -> Any:
     net, limit = shared
-    count = max(1, len(cues.states))
-    tile = ceil_div(count, ceil_div(count, 2 * tuning.tile_cues))
+    tile = even_tile(len(cues.states), 2 * tuning.tile_cues)
     limit = limit if steps is None else steps
     return over_tiles(lambda cues: job(net, cues, limit, tuning), cues, tile)
 

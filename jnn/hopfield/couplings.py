@@ -1,7 +1,6 @@
 """The one interface through which a sweep sees any net of ±1 units."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -9,7 +8,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Int
 
-from jnn.backend import matmul
+from jnn.backend import Tuning, matmul
 from jnn.hopfield import bits
 from jnn.hopfield.bits import Words
 from jnn.specs import Record, static
@@ -18,8 +17,20 @@ EXACT = 2**24
 """float32 holds every whole number up to here."""
 
 Units = Int[Array, " block"]
-Decide = Callable[[Float[Array, "block batch"]], Words]
-"""From the total fields of a block to the states that its units take."""
+
+
+class Choice(NamedTuple):
+    """How the units of a block choose their states."""
+
+    old: Words
+    held: Words
+    """The units that keep them."""
+    thresholds: Float[Array, "block batch"] | None
+    """The total field that each must reach to become +1; None for 0."""
+
+    def __call__(self, total: Float[Array, "block batch"]) -> Words:
+        below = total < (0 if self.thresholds is None else self.thresholds)
+        return (bits.pack(below) & ~self.held) | (self.old & self.held)
 
 
 class Block(NamedTuple):
@@ -77,9 +88,10 @@ class Couplings(Record, ABC):
         """The summary after the block's units have gone from `old` to `new`."""
 
     def update(
-        self, block: Block, summary: jax.Array, old: Words, decide: Decide
+        self, block: Block, summary: jax.Array, decide: Choice, tuning: Tuning
     ) -> tuple[jax.Array, Words]:
         """The summary and the block's states, after its units have been updated in turn."""
+        old = decide.old
         fields = self.fields(block, summary, old)
 
         # Unit i must see the changes of the units before it: s′ = sgn(h + L(s′ − s)), where L is

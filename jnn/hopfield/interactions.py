@@ -1,5 +1,6 @@
 """Couplings of dense memories, whose energy −Σ F(ξ·s) grows faster than a square."""
 
+from functools import partial
 from typing import Any
 
 import jax
@@ -8,15 +9,17 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Int
 
-from jnn.backend import matmul
+from jnn.backend import Tuning, matmul
 from jnn.hopfield import bits
 from jnn.hopfield.bits import Words
-from jnn.hopfield.couplings import EXACT, Block, Decide, Units
-from jnn.hopfield.pattern_space import ByOverlaps, column_sums
+from jnn.hopfield.couplings import EXACT, Block, Choice, Units
+from jnn.hopfield.pattern_space import ByOverlaps, UnitField, column_sums
 from jnn.hopfield.states import divide
 from jnn.specs import static
 
 _EPS = float(np.finfo(np.float32).eps)
+_BUSY = 3
+"""From so many flips in a block, it is quicker to visit every unit."""
 
 
 class Interacting(ByOverlaps):
@@ -30,18 +33,34 @@ class Interacting(ByOverlaps):
         return None
 
     def update(
-        self, block: Block, summary: jax.Array, old: Words, decide: Decide
+        self, block: Block, summary: jax.Array, decide: Choice, tuning: Tuning
     ) -> tuple[jax.Array, Words]:
+        def unstable(summary: jax.Array, state: Words) -> Words:
+            return decide(self.fields(block, summary, state)) ^ state
+
         # One product finds each cue's next flip, and skips all the units before it.
         def flip_next(loop: tuple[jax.Array, Words, Words]) -> tuple[jax.Array, Words, Words]:
-            summary, state, ahead = loop
-            wanted = (decide(self.fields(block, summary, state)) ^ state) & ahead
+            summary, state, wanted = loop
             first = wanted & -wanted
-            new = state ^ first
-            return self.absorb(block, summary, state, new), new, ~(first | (first - 1))
+            summary, state = self.absorb(block, summary, state, state ^ first), state ^ first
+            return summary, state, unstable(summary, state) & ~(first | (first - 1))
 
-        start = summary, old, ~jnp.zeros_like(old)
-        return lax.while_loop(lambda loop: loop[2].any(), flip_next, start)[:2]
+        def flip_by_flip() -> tuple[jax.Array, Words]:
+            return lax.while_loop(lambda s: s[2].any(), flip_next, (summary, decide.old, wanted))[
+                :2
+            ]
+
+        wanted, field = unstable(summary, decide.old), self._unit_field(summary)
+        if field is None or tuning.products_are_cheap:
+            return flip_by_flip()
+        busy = bits.count(wanted).max() >= _BUSY
+        return lax.cond(
+            busy, lambda: self.one_by_one(block, summary, decide, field, 1), flip_by_flip
+        )
+
+    def _unit_field(self, summary: jax.Array) -> UnitField | None:
+        """For a block that starts from `summary`, if there is a quick formula."""
+        return None
 
     def matrix(self) -> jax.Array:
         raise ValueError("a dense memory couples more than pairs of units, so it has no weights")
@@ -68,13 +87,18 @@ class Polynomial(Interacting):
     rectified: bool = static()
 
     def fields(self, block: Block, summary: jax.Array, own: Words) -> jax.Array:
-        n, per_gain = self.degree, 1 / (4 * self.degree)
-        if n <= 3 or n * self.size ** (n - 1) < 2**38:
-            return self._whole_gains(block, summary, own) * (per_gain / self.size ** (n - 1))
+        n = self.degree
+        if self._is_whole:
+            gains, reach = self._gains(block, own, *self._rises(summary, 1))
+
+            def wrapped() -> jax.Array:
+                return self._gains(block, own, *self._rises(summary.astype(jnp.int32), 1))[0]
+
+            return self._exact_fields(gains, reach, wrapped)
         # In units of each cue's largest overlap, nothing overflows and the largest term survives.
         unit = abs(self._clipped(summary)).max(0, keepdims=True) + 2
         gains, reach = self._gains(block, own, *self._rises(summary, 1 / unit))
-        return _times(gains + 2 * _EPS * reach, per_gain * (unit / self.size) ** (n - 1))
+        return _times(gains + 2 * _EPS * reach, (unit / self.size) ** (n - 1) / (4 * n))
 
     def energy(self, states: Words) -> jax.Array:
         terms = divide(self._clipped(self.summarize(states)), self.size) ** self.degree
@@ -84,23 +108,51 @@ class Polynomial(Interacting):
         only_rises = self.rectified or self.degree % 2
         return 2 * column_sums(even) if only_rises else super()._reach(even, odd)
 
-    def _whole_gains(self, block: Block, summary: jax.Array, own: Words) -> jax.Array:
-        gains, reach = self._gains(block, own, *self._rises(summary, 1))
+    @property
+    def _is_whole(self) -> bool:
+        """Whether float32 can tell which sums of whole numbers have overflowed int32."""
+        return self.degree <= 3 or self.degree * self.size ** (self.degree - 1) < 2**38
+
+    def _unit_field(self, summary: jax.Array) -> UnitField | None:
+        if not self._is_whole:
+            return None
+        power = self.degree - 1
+        norm = column_sums(self.counted(abs(summary) ** power))[0] ** (1 / power)
+
+        def field(column: jax.Array, m: jax.Array, spin: jax.Array, flips: jax.Array) -> jax.Array:
+            def gains(dtype: Any) -> jax.Array:
+                signs = column.astype(dtype)
+                others = m.astype(dtype) - spin.astype(dtype)[:, None] * signs[None]
+                return 2 * matmul(self._rise(others + 1, others - 1, 1), signs)
+
+            # Each flip has moved each overlap by 2, so Minkowski's inequality bounds the terms.
+            moved = (2 * flips + 2) * self.summary_size ** (1 / power)
+            reach = 4 * self.degree * (norm + moved) ** power
+            grain = 2 if self.rectified else 4
+            return self._exact_fields(gains(jnp.float32), reach, partial(gains, jnp.int32), grain)
+
+        return field
+
+    def _exact_fields(
+        self, gains: jax.Array, reach: jax.Array, wrapped: Any, grain: int = 1
+    ) -> jax.Array:
+        """From sums of multiples of `grain`, whose sizes add up to at most `reach`."""
 
         def exactly() -> jax.Array:
             # int32 overflows, yet is right modulo 2³²: so it is right wherever the sum is small.
-            whole, _ = self._gains(block, own, *self._rises(summary.astype(jnp.int32), 1))
-            return jnp.where(abs(gains) < 2**30, whole.astype(jnp.float32), gains)
+            return jnp.where(abs(gains) < 2**30, wrapped().astype(jnp.float32), gains)
 
-        rounding = jnp.where(reach < 0.9 * EXACT, 0, (self.summary_size + 8) * _EPS * reach)
-        return lax.cond((abs(gains) < rounding).any(), exactly, lambda: gains)
+        rounding = jnp.where(reach < 0.9 * grain * EXACT, 0, (self.summary_size + 8) * _EPS * reach)
+        gains = lax.cond((abs(gains) < rounding).any(), exactly, lambda: gains)
+        return gains * (1 / (4 * self.degree * self.size ** (self.degree - 1)))
 
     def _rises(self, m: jax.Array, per_unit: Any) -> tuple[jax.Array, jax.Array]:
-        def rise(high: jax.Array, low: jax.Array) -> jax.Array:
-            return (high - low) * _slope(high * per_unit, low * per_unit, self.degree)
+        return self._rise(m, m - 2, per_unit), self._rise(m + 2, m, per_unit)
 
-        lower, same, higher = map(self._clipped, (m - 2, m, m + 2))
-        return rise(same, lower), rise(higher, same)
+    def _rise(self, high: jax.Array, low: jax.Array, per_unit: Any) -> jax.Array:
+        high, low = self._clipped(high), self._clipped(low)
+        step = high - low if self.rectified else 2
+        return step * _slope(high * per_unit, low * per_unit, self.degree)
 
     def _clipped(self, m: jax.Array) -> jax.Array:
         return jnp.maximum(m, 0) if self.rectified else m

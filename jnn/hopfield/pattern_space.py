@@ -1,6 +1,7 @@
 """Couplings that are held as the patterns themselves, with no N×N matrix."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any, Self
 
 import jax
@@ -9,11 +10,16 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Int
 
-from jnn.backend import matmul
+from jnn.backend import Tuning, matmul
 from jnn.hopfield import bits
 from jnn.hopfield.bits import Words
-from jnn.hopfield.couplings import EXACT, Block, Couplings, Units, hollow
+from jnn.hopfield.couplings import EXACT, Block, Choice, Couplings, Units, hollow
 from jnn.hopfield.states import divide
+
+_FEW_PATTERNS = 12
+
+UnitField = Callable[[jax.Array, jax.Array, jax.Array, jax.Array], Float[Array, " batch"]]
+"""A unit's field, from its value in each pattern, the overlaps, its state and the flips so far."""
 
 
 class ByOverlaps(Couplings):
@@ -27,6 +33,10 @@ class ByOverlaps(Couplings):
     def summary_size(self) -> int:
         return self.patterns.shape[1]
 
+    @property
+    def stored(self) -> Any:
+        return self.summary_size if self.count is None else self.count
+
     def summarize(self, states: Words) -> jax.Array:
         return bits.inner_products(self.patterns, states, self.size)
 
@@ -37,7 +47,28 @@ class ByOverlaps(Couplings):
         # Each flip raises an overlap by 2 if the unit now agrees with the pattern, or lowers it.
         flipped = old ^ new
         toward = bits.count((block.data[:, :, None] ^ old[:, None]) & flipped[:, None])
-        return summary + (4 * toward - 2 * bits.count(flipped)[None]).astype(jnp.float32)
+        # XLA would count the flips again for each pattern, but it does not repeat a division.
+        twice_the_flips = divide(bits.count(flipped).astype(jnp.float32), 0.5)
+        return summary + 4 * toward.astype(jnp.float32) - twice_the_flips[None]
+
+    def one_by_one(
+        self, block: Block, summary: jax.Array, decide: Choice, field: UnitField, axis: int
+    ) -> tuple[jax.Array, Words]:
+        """`update` for one word of units as a textbook has it. The patterns run along `axis`."""
+        held = decide.held[0]
+
+        def visit(now: tuple[jax.Array, jax.Array], unit: tuple) -> tuple[tuple, None]:
+            (m, word), (column, bit, threshold) = now, unit
+            spin = bits.signs(word & bit != 0)
+            flipped = bits.count((word ^ decide.old[0])[None])
+            below = field(column, m, spin, flipped) < (0 if threshold is None else threshold)
+            flips = (below != (spin < 0)) & (held & bit == 0)
+            change = jnp.expand_dims(jnp.where(flips, -2 * spin, 0), axis)
+            return (m + jnp.expand_dims(column, 1 - axis) * change, word ^ flips * bit), None
+
+        units = self.counted(bits.spins(block.data).T).T, bits.BIT, decide.thresholds
+        (m, word), _ = lax.scan(visit, (summary.swapaxes(0, axis), decide.old[0]), units)
+        return m.swapaxes(0, axis), word[None]
 
     def with_room(self, patterns: int) -> Self:
         filled = np.pad(self.patterns, ((0, 0), (0, patterns - self.summary_size)), "edge")
@@ -67,8 +98,18 @@ class Hebb(ByOverlaps):
 
     def fields(self, block: Block, summary: jax.Array, own: Words) -> jax.Array:
         with_self = whole_product(bits.spins(block.data), self.counted(summary), self.size)
-        count = self.summary_size if self.count is None else self.count
-        return with_self - count * bits.spins(own)
+        return with_self - self.stored * bits.spins(own)
+
+    def update(
+        self, block: Block, summary: jax.Array, decide: Choice, tuning: Tuning
+    ) -> tuple[jax.Array, Words]:
+        # With a few patterns, putting a block in order costs more than its product saves.
+        few = self.summary_size <= min(_FEW_PATTERNS, EXACT // self.size)
+        if tuning.products_are_cheap or not few or len(block.units) > bits.WORD:
+            return super().update(block, summary, decide, tuning)
+        return self.one_by_one(
+            block, summary, decide, lambda column, m, s, _: matmul(column, m) - self.stored * s, 0
+        )
 
     def energy(self, states: Words) -> jax.Array:
         return -0.5 * divide(

@@ -110,5 +110,5 @@ _recall_in_one_call = jax.jit(_recall, static_argnums=(2, 3, 4, 5, 6))
 
 @partial(jax.jit, static_argnames=("batch", "shape"))
 def _unpack(settled: Settled, batch: Shape, shape: Shape) -> Recall:
-    states = bits.spin_rows(settled.states, math.prod(shape)).reshape(batch + shape)
+    states = bits.unpacked(settled.states, batch + shape, math.prod(shape))
     return Recall(states, *(per_cue.reshape(batch) for per_cue in settled[1:]))

@@ -10,10 +10,10 @@ from jax.tree_util import Partial
 from jaxtyping import Array, Float
 
 from jnn.backend import tuning_for
-from jnn.checks import as_key, host_or_traced, known_true, real_array, require_choice, require_count
+from jnn.checks import as_key, host_or_traced, require_choice, require_count
 from jnn.hopfield import bits, noise
 from jnn.hopfield.bits import Words
-from jnn.hopfield.chains import Bath, Chains, run_chains
+from jnn.hopfield.chains import Bath, Chains, checked_temperatures, run_chains
 from jnn.hopfield.nets import Net, require_binary, stored_patterns
 from jnn.hopfield.retrieval import UPDATES
 from jnn.hopfield.settling import energy_of
@@ -93,9 +93,7 @@ def sample(
 
 def _chains(net: Net, states: Any, temperature: Any, clamp: Any) -> tuple[Chains, Shape]:
     rows, given = pack_states("states", states, net.shape)
-    temperature = real_array("temperature", temperature)
-    if known_true(~((temperature >= 0) & (temperature < np.inf)).all()):
-        raise ValueError(f"temperature must be finite and not negative, but is {temperature}")
+    temperature = checked_temperatures("temperature", temperature)
     try:
         batch = np.broadcast_shapes(given, temperature.shape)
     except ValueError as error:
@@ -148,5 +146,5 @@ _NAMED = {"energy": _energy, "overlaps": _overlaps}
 @partial(jax.jit, static_argnames=("batch", "shape"))
 def _unpack(rows: bits.Rows, energy: jax.Array, seen: Any, batch: Shape, shape: Shape) -> Samples:
     recorded = jax.tree.map(lambda a: a[:, :-1].reshape(*batch, a.shape[1] - 1, *a.shape[2:]), seen)
-    states = bits.spin_rows(rows, math.prod(shape)).reshape(batch + shape)
+    states = bits.unpacked(rows, batch + shape, math.prod(shape))
     return Samples(states, energy.reshape(batch), recorded)

@@ -14,7 +14,10 @@ from jnn.backend import Tuning
 from jnn.checks import is_concrete
 from jnn.hopfield.bits import Rows
 from jnn.hopfield.couplings import Couplings
-from jnn.hopfield.sweeps import over_tiles, route, sweep, tile_size, useful_threads
+from jnn.hopfield.flips import Table, flips_are_quicker, settle_by_flips, table_of
+from jnn.hopfield.pattern_space import Hebb
+from jnn.hopfield.sweeps import route, sweep, tile_size, useful_threads
+from jnn.hopfield.tiles import over_chosen, over_tiles
 from jnn.meshes import over_rows
 
 
@@ -24,6 +27,8 @@ class Dynamics(NamedTuple):
     couplings: Couplings
     key: jax.Array | None
     max_sweeps: Int[Array, ""]
+    table: Table | None = None
+    """If given, cues go flip by flip. `settle` makes it, once for all threads."""
 
 
 class Cues(NamedTuple):
@@ -61,7 +66,15 @@ def settle(
         if mesh is None:
             return _folding_vmap(synchronous, tuning)(dynamics, cues)
     threads = useful_threads(dynamics.couplings, len(cues.states), tuning)
+    dynamics = _with_table(dynamics, cues, synchronous, tuning)
     return over_rows(_settle, dynamics, cues, (synchronous, tuning), threads, mesh)
+
+
+def _with_table(dynamics: Dynamics, cues: Cues, synchronous: bool, tuning: Tuning) -> Dynamics:
+    couplings, in_order = dynamics.couplings, dynamics.key is None and not synchronous
+    if in_order and flips_are_quicker(couplings, len(cues.states), dynamics.max_sweeps, tuning):
+        return dynamics._replace(table=table_of(couplings))
+    return dynamics
 
 
 @cache
@@ -70,7 +83,7 @@ def _folding_vmap(synchronous: bool, tuning: Tuning) -> Any:
 
     @jax.custom_batching.custom_vmap
     def folding(dynamics: Dynamics, cues: Cues) -> Settled:
-        return _settle(dynamics, cues, synchronous, tuning)
+        return _settle(_with_table(dynamics, cues, synchronous, tuning), cues, synchronous, tuning)
 
     @folding.def_vmap
     def _(count: int, mapped: Any, dynamics: Dynamics, cues: Cues) -> tuple[Settled, Settled]:
@@ -99,18 +112,30 @@ def _settle_each(
 
     def member(own: dict[int, jax.Array]) -> Settled:
         dynamics, cues = jax.tree.unflatten(structure, (dict(enumerate(leaves)) | own).values())
-        return _settle(dynamics, cues, synchronous, tuning)
+        return _settle(_with_table(dynamics, cues, synchronous, tuning), cues, synchronous, tuning)
 
     return lax.map(member, stacks) if tuning.loops_are_cheap else jax.vmap(member)(stacks)
 
 
 @partial(jax.jit, static_argnames=("synchronous", "tuning"))
 def _settle(dynamics: Dynamics, cues: Cues, synchronous: bool, tuning: Tuning) -> Settled:
-    couplings, count = dynamics.couplings, len(cues.states)
-    if count == 0:
-        none = jnp.zeros(0, bool)
-        return Settled(cues.states, none.astype(jnp.float32), none.astype(jnp.int32), none, none)
+    couplings, no = dynamics.couplings, jnp.zeros(len(cues.states), bool)
+    if not len(no):
+        return Settled(cues.states, no.astype(jnp.float32), no.astype(jnp.int32), no, no)
+    if dynamics.table and isinstance(couplings, Hebb):
+        states, *ending = settle_by_flips(
+            couplings, dynamics.table, *cues, dynamics.max_sweeps, tuning
+        )
+        ending.append(no)
+    else:
+        states, _, *ending = _settle_by_sweeps(dynamics, cues, synchronous, tuning)
+    return Settled(states, energy_of(couplings, states, tuning), *ending)
 
+
+def _settle_by_sweeps(
+    dynamics: Dynamics, cues: Cues, synchronous: bool, tuning: Tuning
+) -> _Progress:
+    couplings, count = dynamics.couplings, len(cues.states)
     tile = tile_size(couplings, count, tuning)
     fixed_route = route(couplings, tuning) if dynamics.key is None else None
 
@@ -118,22 +143,17 @@ def _settle(dynamics: Dynamics, cues: Cues, synchronous: bool, tuning: Tuning) -
         done, key, progress = loop
         key, order_key = (None, None) if key is None else jax.random.split(key)
         way = fixed_route or route(couplings, tuning, order_key)
-        (queue,) = jnp.nonzero(progress.unfinished, size=count + -count % tile, fill_value=count)
 
-        def sweep_tile(index: jax.Array, progress: _Progress) -> _Progress:
-            chosen = lax.dynamic_slice_in_dim(queue, index * tile, tile)
-            old, clamp, previous = jax.tree.map(
-                lambda rows: rows.at[chosen].get(mode="clip").T,
-                (progress.states, cues.clamp, progress.previous),
-            )
-            new = sweep(couplings, way, old, clamp, synchronous)
-            converged = (new == old).all(0)
-            cycled = (new == previous).all(0) & ~converged if synchronous else jnp.zeros(tile, bool)
-            outcome = _Progress(new.T, old.T if synchronous else None, done + 1, converged, cycled)
-            return jax.tree.map(lambda a, b: a.at[chosen].set(b, mode="drop"), progress, outcome)
+        def sweep_tile(before: _Progress, clamp: Rows | None) -> _Progress:
+            old, held = before.states, None if clamp is None else clamp.T
+            new = sweep(couplings, way, old.T, held, synchronous).T
+            converged, cycled = (new == old).all(1), jnp.zeros(tile, bool)
+            if synchronous:
+                cycled = jnp.all(new == before.previous, 1) & ~converged
+            return _Progress(new, old if synchronous else None, done + 1, converged, cycled)
 
-        tiles = (progress.unfinished.sum() + tile - 1) // tile
-        return done + 1, key, lax.fori_loop(0, tiles, sweep_tile, progress)
+        progress = over_chosen(sweep_tile, progress, cues.clamp, progress.unfinished, tile)
+        return done + 1, key, progress
 
     def goes_on(loop: tuple[Any, Any, _Progress]) -> jax.Array:
         done, _, progress = loop
@@ -142,9 +162,7 @@ def _settle(dynamics: Dynamics, cues: Cues, synchronous: bool, tuning: Tuning) -
     no = jnp.zeros(count, bool)
     previous = cues.states if synchronous else None
     start = _Progress(cues.states, previous, jnp.zeros(count, jnp.int32), no, no)
-    *_, end = lax.while_loop(goes_on, sweep_unfinished, (np.int32(0), dynamics.key, start))
-    energy = energy_of(couplings, end.states, tuning)
-    return Settled(end.states, energy, end.sweeps, end.converged, end.cycled)
+    return lax.while_loop(goes_on, sweep_unfinished, (np.int32(0), dynamics.key, start))[2]
 
 
 @partial(jax.jit, static_argnames="tuning")

@@ -1,7 +1,7 @@
 """One sweep over the units for a tile of cues: what recall, sampling and annealing all repeat."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +11,7 @@ from jaxtyping import Array, Int
 from jnn.backend import Tuning
 from jnn.hopfield import bits
 from jnn.hopfield.bits import WORD, Words, ceil_div
-from jnn.hopfield.couplings import Block, Couplings, Units
+from jnn.hopfield.couplings import Block, Choice, Couplings, Units
 from jnn.shuffling import permutation
 
 Thresholds = Callable[[Units, Words], jax.Array]
@@ -27,6 +27,7 @@ class Route(NamedTuple):
     blocks: Block
     back: Int[Array, " units"] | None
     """Each unit's place among the blocks; None if they run from unit 0 up."""
+    tuning: Tuning
 
 
 def route(couplings: Couplings, tuning: Tuning, key: jax.Array | None = None) -> Route:
@@ -42,13 +43,15 @@ def route(couplings: Couplings, tuning: Tuning, key: jax.Array | None = None) ->
         return Block(units, None if within is None else jnp.tril(within, -1), data)
 
     blocks = lax.map(block, order.reshape(-1, width))
-    return Route(blocks, None if key is None else _places(order, couplings.size))
+    return Route(blocks, None if key is None else _places(order, couplings.size), tuning)
 
 
-def uncoupled_route(couplings: Couplings, groups: Int[Array, "blocks block"]) -> Route:
+def uncoupled_route(
+    couplings: Couplings, groups: Int[Array, "blocks block"], tuning: Tuning
+) -> Route:
     """Through groups of units that have no weights among themselves."""
     blocks = Block(groups, None, lax.map(couplings.prepare, groups))
-    return Route(blocks, _places(groups.ravel(), couplings.size))
+    return Route(blocks, _places(groups.ravel(), couplings.size), tuning)
 
 
 def _places(order: jax.Array, size: int) -> jax.Array:
@@ -76,14 +79,10 @@ def sweep(
 
     def visit(summary: jax.Array, step: tuple[Block, Words, Words]) -> tuple[jax.Array, Words]:
         block, old, held = step
-        bar: Any = 0 if thresholds is None else thresholds(block.units, old)
-
-        def decide(total: jax.Array) -> Words:
-            return (bits.pack(total < bar) & ~held) | (old & held)
-
+        decide = Choice(old, held, None if thresholds is None else thresholds(block.units, old))
         if synchronous:
             return summary, decide(couplings.total(block, couplings.fields(block, summary, old)))
-        return couplings.update(block, summary, old, decide)
+        return couplings.update(block, summary, decide, route.tuning)
 
     held = bits.pack(order[:, None] >= couplings.size).reshape(len(route.blocks.units), -1, 1)
     held = held if clamp is None else held | by_block(clamp)
@@ -110,15 +109,3 @@ def tile_size(couplings: Couplings, count: int, tuning: Tuning) -> int:
 def useful_threads(couplings: Couplings, count: int, tuning: Tuning, sweeps: int = 1) -> int:
     work = sweeps * count * couplings.size * (couplings.summary_size + WORD)
     return max(1, min(tuning.threads, work // _WORK_PER_THREAD, count // 16))
-
-
-def over_tiles(function: Callable[[Any], Any], rows: Any, tile: int) -> Any:
-    """`function` of all the rows, which it is given `tile` at a time."""
-    count = len(jax.tree.leaves(rows)[0])
-
-    def tiled(array: jax.Array) -> jax.Array:
-        spare = [(0, -count % tile)] + [(0, 0)] * (array.ndim - 1)
-        return jnp.pad(array, spare).reshape(ceil_div(count, tile), tile, *array.shape[1:])
-
-    results = lax.map(function, jax.tree.map(tiled, rows))
-    return jax.tree.map(lambda a: a.reshape(len(a) * tile, *a.shape[2:])[:count], results)

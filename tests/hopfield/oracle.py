@@ -37,3 +37,18 @@ def assert_same(out, expected):
     found = (out.states, out.sweeps, out.converged, out.cycled)
     for field, wanted in zip(found, zip(*expected, strict=True), strict=True):
         np.testing.assert_array_equal(field, np.array(wanted))
+
+
+def by_energy_difference(patterns, cue, f, max_sweeps=100):
+    """Unit by unit, in Python's unbounded numbers."""
+    patterns, state = patterns.astype(object), cue.astype(object)
+    m, f = patterns @ state, np.frompyfunc(f, 1, 1)
+    for sweep in range(1, max_sweeps + 1):
+        before = state.copy()
+        for i, column in enumerate(patterns.T):
+            others = m - column * state[i]
+            state[i] = 1 if sum(f(others + column)) >= sum(f(others - column)) else -1
+            m = others + column * state[i]
+        if (state == before).all():
+            return state.astype(int), sweep
+    return state.astype(int), max_sweeps

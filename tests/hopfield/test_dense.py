@@ -1,3 +1,4 @@
+import dataclasses
 import math
 from fractions import Fraction
 
@@ -5,24 +6,8 @@ import jax
 import numpy as np
 import pytest
 
-from jnn import hopfield
-from tests.hopfield.oracle import noisy, spins
-
-
-def by_energy_difference(patterns, cue, f, max_sweeps=100):
-    """Unit by unit, in Python's unbounded numbers."""
-    patterns, state = patterns.astype(object), cue.astype(object)
-    m, f = patterns @ state, np.frompyfunc(f, 1, 1)
-    for sweep in range(1, max_sweeps + 1):
-        before = state.copy()
-        for i, column in enumerate(patterns.T):
-            others = m - column * state[i]
-            state[i] = 1 if sum(f(others + column)) >= sum(f(others - column)) else -1
-            m = others + column * state[i]
-        if (state == before).all():
-            return state.astype(int), sweep
-    return state.astype(int), max_sweeps
-
+from jnn import backend, hopfield
+from tests.hopfield.oracle import by_energy_difference, noisy, spins
 
 KINDS = {
     "square": ({"degree": 2}, lambda m: m**2),
@@ -50,7 +35,9 @@ def test_recall_equals_the_exact_loop_and_energy_never_rises(kind):
     assert (out.energy <= after_one).all()
 
 
-def test_degree_three_keeps_ties_among_terms_far_past_float32():
+@pytest.mark.parametrize("wrong", [0, 8], ids=["by products", "unit by unit"])
+def test_degree_three_keeps_ties_among_terms_far_past_float32(wrong, monkeypatch):
+    monkeypatch.setattr(backend, "CPU", dataclasses.replace(backend.CPU, products_are_cheap=False))
     base = spins(0, 6001)
     near = np.where(np.random.default_rng(1).random((12, 6001)) < 0.02, -base, base)
     patterns = np.concatenate([near, near, spins(2, 1, 6001)])
@@ -59,6 +46,8 @@ def test_degree_three_keeps_ties_among_terms_far_past_float32():
     patterns[24, 1:] = base[1:] * np.where(np.arange(6000) < 3001, 1, -1)
     cues = np.stack([base, base])
     cues[:, 0] = 1, -1
+    cues[:, 1 : 1 + wrong] *= -1
+    patterns[24, 1 : 1 + wrong] *= -1
     for last in (1, -1):
         patterns[24, 0] = last
         out = hopfield.recall(hopfield.dense(patterns), cues, max_sweeps=1)

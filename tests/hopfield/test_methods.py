@@ -1,0 +1,66 @@
+"""Which way a net is updated depends on the processor. Each must be right on any machine."""
+
+import dataclasses
+
+import jax
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from jnn import backend, hopfield
+from jnn.hopfield.flips import flips_are_quicker, table_of
+from tests.hopfield.oracle import assert_same, hebb, noisy, settle, spins
+
+WITH_DEAR_PRODUCTS = dataclasses.replace(backend.CPU, products_are_cheap=False, tile_cues=8)
+WITH_CHEAP_PRODUCTS = dataclasses.replace(backend.CPU, products_are_cheap=True)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def dear_products():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(backend, "CPU", WITH_DEAR_PRODUCTS)
+        yield
+
+
+@pytest.mark.parametrize(("units", "count", "cues"), [(2, 1, 3), (45, 8, 270), (200, 41, 40)])
+@given(seed=st.integers(0, 2**31), max_sweeps=st.sampled_from([1, 2, 3, 2**40]))
+def test_going_flip_by_flip_equals_the_loop(units, count, cues, seed, max_sweeps):
+    patterns = spins(seed, count, units)
+    start, clamp = noisy(seed, patterns, cues, 0.2), noisy(seed, np.ones((1, units)), cues, 0.1) < 0
+    net, w = hopfield.store(patterns), hebb(patterns)
+    assert flips_are_quicker(net.couplings, cues, max_sweeps, backend.CPU)
+    expected = [settle(w, c, 0, k, max_sweeps) for c, k in zip(start, clamp, strict=True)]
+    assert_same(hopfield.recall(net, start, max_sweeps=max_sweeps, clamp=clamp), expected)
+
+
+@pytest.mark.parametrize(("units", "is_short"), [(256, True), (257, False), (300, False)])
+def test_fields_up_to_and_past_the_limit_of_int16(units, is_short):
+    patterns = np.tile(spins(0, units), (128, 1))  # at the pattern, each field is 128(N − 1)
+    net, cues = hopfield.store(patterns), noisy(1, np.vstack([patterns, -patterns]), 8, 0.3)
+    assert flips_are_quicker(net.couplings, len(cues), 100, backend.CPU)
+    assert table_of(net.couplings).is_short == is_short
+    assert_same(hopfield.recall(net, cues), [settle(hebb(patterns), cue) for cue in cues])
+
+
+def test_flips_under_vmap_in_float64_mode_and_with_room_for_more_patterns():
+    patterns, cues = spins(0, 13, 70), spins(1, 9, 70)
+    net = hopfield.store(patterns)
+    net = dataclasses.replace(net, couplings=net.couplings.with_room(40))
+    with jax.enable_x64():
+        out = jax.jit(jax.vmap(hopfield.recall, (None, 0)))(net, cues)
+    assert_same(out, [settle(hebb(patterns), cue) for cue in cues])
+
+
+@pytest.mark.parametrize(
+    "make", [hopfield.store, hopfield.dense, lambda p: hopfield.dense(p, 4, "rectified")]
+)
+def test_unit_by_unit_samples_as_whole_blocks_do(make, monkeypatch):
+    net, start = make(spins(0, 4, 75)), spins(1, 6, 75)
+    options = {"key": jax.random.key(0), "sweeps": 5, "clamp": np.arange(75) % 7 == 0}
+    by_unit = hopfield.sample(net, start, temperature=0.3, **options).states
+    monkeypatch.setattr(backend, "CPU", WITH_CHEAP_PRODUCTS)
+    assert (by_unit != start).mean() > 0.2
+    np.testing.assert_array_equal(
+        by_unit, hopfield.sample(net, start, temperature=0.3, **options).states
+    )
