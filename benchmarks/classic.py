@@ -76,6 +76,13 @@ def _on_images(name: str, x: Any, y: Any, test_x: Any, test_y: Any, fewer: int) 
         partial(accuracy, test_y),
     )
 
+    yield Job(
+        named("linear SVM", fewer),
+        partial(classic.svm, some, labels, "linear"),
+        partial(svm.SVC(kernel="linear", cache_size=2000).fit, some, labels),
+        lambda fitted: accuracy(test_y, fitted.predict(test_x)),
+    )
+
     def objective(fitted: Any) -> str:
         w, b = (
             (fitted.coef_.T, fitted.intercept_)

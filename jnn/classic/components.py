@@ -1,6 +1,5 @@
 """Principal component analysis."""
 
-import itertools
 from functools import partial
 from typing import Any
 
@@ -11,10 +10,8 @@ from jax import Array, lax
 from jnn.backend import aligned
 from jnn.checks import require_count
 from jnn.classic.common import as_features, product, solved
-from jnn.classic.least_squares import centred
+from jnn.classic.moments import centred, scatter
 from jnn.specs import Record
-
-_ROWS_AT_ONCE, _STRIP = 1024, 128
 
 
 class Components(Record):
@@ -59,7 +56,9 @@ def pca(x: Any, components: int | None = None) -> Components:
 def _fit(x: Array, count: int) -> Components:
     tall = len(x) >= x.shape[1]
     if tall:
-        gram, mean = _scatter(x)
+        origin = x[:: max(1, len(x) // 256)].mean(0)  # near enough to the mean that nothing cancels
+        gram, total = scatter(x, origin)
+        gram, mean = gram - jnp.outer(total, total) / len(x), origin + total / len(x)
     else:
         x, mean = centred(x)
         gram = x @ x.T
@@ -83,26 +82,3 @@ def _fit(x: Array, count: int) -> Components:
     return Components(
         axes, squares / degrees, gram.trace() / degrees, mean, jnp.isfinite(axes).all()
     )
-
-
-def _scatter(x: Array) -> tuple[Array, Array]:
-    """Σ (x − mean)ᵀ(x − mean) and the mean, from one triangle, with no centred copy of x."""
-    count, width = x.shape
-    parts = -(-count // _ROWS_AT_ONCE)
-    size = -(-count // parts)
-    origin = x[:: max(1, count // 256)].mean(0)  # near enough to the mean that nothing cancels
-    strips = list(itertools.pairwise([*range(0, width, max(_STRIP, width // 8)), width]))
-
-    def add(part: Array, totals: tuple) -> tuple:
-        first = jnp.minimum(part * size, count - size)
-        is_new = (first + jnp.arange(size) >= part * size)[:, None]
-        rows = jnp.where(is_new, lax.dynamic_slice_in_dim(x, first, size) - origin[None], 0)
-        columns = lax.optimization_barrier(rows.T)
-        products = [columns[i:] @ rows[:, i:j] for i, j in strips]
-        return jax.tree.map(jnp.add, totals, (products, jnp.ones(size, x.dtype) @ rows))
-
-    nothing = [jnp.zeros((width - i, j - i), x.dtype) for i, j in strips], 0 * origin
-    products, total = lax.fori_loop(0, parts, add, nothing)
-    lower = jnp.hstack([jnp.pad(strip, ((width - len(strip), 0), (0, 0))) for strip in products])
-    gram = jnp.tril(lower) + jnp.tril(lower, -1).T
-    return gram - jnp.outer(total, total) / count, origin + total / count

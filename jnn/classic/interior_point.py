@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.linalg import cho_solve
 
+from jnn.classic.moments import scatter
 from jnn.classic.smo import Solution
 
 
@@ -26,7 +27,7 @@ class _Point(NamedTuple):
 
 
 @jax.jit
-def solve_linear(x: Array, signs: Array, costs: Array) -> tuple[Solution, Array]:
+def solve_by_newton(x: Array, signs: Array, costs: Array) -> tuple[Solution, Array]:
     """The solution, and the weights. Rows of cost 0 are padding."""
     real = costs > 0
     mean = jnp.where(real, 1.0, 0) @ x / real.sum()
@@ -41,8 +42,7 @@ def solve_linear(x: Array, signs: Array, costs: Array) -> tuple[Solution, Array]
     def newton_step(loop: tuple) -> tuple:
         p, unreached, taken = loop
         gain = 1 / (p.surplus / p.alpha + p.slack / p.room)
-        weighted = z * jnp.sqrt(gain)[:, None]
-        system = weighted.T @ weighted
+        system, _ = scatter(z, weights=gain)
         factor = jnp.linalg.cholesky(system + jnp.diag(penalised + 1e-15 * jnp.diag(system))), True
         margin_error, w_error = 1 - z @ p.w - p.slack + p.surplus, p.alpha @ z - penalised * p.w
 

@@ -11,6 +11,7 @@ from jax.scipy.linalg import cho_solve, solve_triangular
 from jnn.backend import aligned
 from jnn.checks import known_true, real_array, require_positive
 from jnn.classic.common import Linear, as_features, as_targets, solved
+from jnn.classic.moments import centred, scatter
 
 
 class Regression(Linear):
@@ -42,7 +43,7 @@ def _fit(x: Array, y: Array, ridge: Any, use_bias: bool) -> Regression:
     targets = y.reshape(len(y), -1).astype(x.dtype)
     # Scaling before centring puts every column's rounding at the same size, and a power of two
     # adds none.
-    exponents = jnp.frexp(abs(x).max(0) * len(x) ** 0.5)[1]
+    exponents = jnp.frexp(jnp.maximum(x.max(0), -x.min(0)) * len(x) ** 0.5)[1]
     scale = jnp.ldexp(jnp.ones((), x.dtype), exponents)[:, None]
     (a, a_mean), (b, b_mean) = (centred(m, use_bias) for m in (x / scale.T, targets))
     if len(x) <= x.shape[1]:
@@ -57,27 +58,18 @@ def _fit(x: Array, y: Array, ridge: Any, use_bias: bool) -> Regression:
     return Regression(weights.reshape(-1, *y.shape[1:]), bias.reshape(y.shape[1:]), converged, rank)
 
 
-def centred(matrix: Array, wanted: bool = True) -> tuple[Array, Array]:
-    """The columns less their means, and those means. A second pass removes the first's rounding."""
-    mean = jnp.zeros(matrix.shape[1], matrix.dtype)
-    for _ in range(2 * wanted):
-        left = jnp.ones(len(matrix), matrix.dtype) @ matrix / len(matrix)
-        matrix, mean = matrix - left[None], mean + left
-    return matrix, mean
-
-
 def _tall(a: Array, b: Array, scale: Array, penalty: Array | None) -> tuple[Array, Array]:
     width = a.shape[1]
     squares = jnp.zeros(width, a.dtype) if penalty is None else penalty**2
-    gram = a.T @ a + jnp.diag(squares)
+    gram = scatter(a)[0] + jnp.diag(squares)
     factor = jnp.linalg.cholesky(gram), True
     inverse = cho_solve(factor, jnp.eye(width, dtype=a.dtype))
 
     def by_normal_equations() -> tuple[Array, Array]:
         """Several times quicker, and on well-conditioned data as exact, once corrected."""
-        w = inverse @ (a.T @ b)
+        w = inverse @ (b.T @ a).T
         for _ in range(2):
-            w += inverse @ (a.T @ (b - a @ w) - squares[:, None] * w)
+            w += inverse @ (((b - a @ w).T @ a).T - squares[:, None] * w)
         return w / scale, jnp.int32(width)
 
     def by_qr() -> tuple[Array, Array]:

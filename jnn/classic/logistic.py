@@ -20,7 +20,7 @@ from jnn.classic.common import (
     numbered,
     solved,
 )
-from jnn.classic.least_squares import centred
+from jnn.classic.moments import centred, scatter
 from jnn.layers.dense import affine
 
 _STEPS_PER_ROUND = 40
@@ -92,12 +92,12 @@ def _fit(x: Array, labels: Array, costs: Array, most: Any, outputs: int) -> tupl
     loss = losses.sigmoid_cross_entropy if outputs == 1 else losses.softmax_cross_entropy
 
     def objective(params: dict[str, Array]) -> Array:
-        fit = costs @ loss.per_example(affine(params, x), labels)
+        fit = costs @ loss.per_example(_scores(params, x), labels)
         return fit + 0.5 * (params["kernel"] ** 2).sum()
 
     def one_round(loop: tuple) -> tuple:
         params, value, _, steps = loop
-        scores = affine(params, x)
+        scores = _scores(params, x)
         p = jax.nn.sigmoid(scores) if outputs == 1 else jax.nn.softmax(scores)
         to_params = _whitening(x, costs * ((p * (1 - p)).mean(1) + eps), params)
         move, lower, taken = _descend(
@@ -120,15 +120,22 @@ def _fit(x: Array, labels: Array, costs: Array, most: Any, outputs: int) -> tupl
     return params["kernel"], bias - bias.mean() * (outputs > 1), converged, steps
 
 
+def _scores(params: dict[str, Array], x: Array) -> Array:
+    """Of a dense layer. XLA multiplies by 16 float32 columns twice as fast as by 10."""
+    outputs = len(params["bias"])
+    spare = -outputs % 16 if outputs > 1 and x.dtype == jnp.float32 else 0
+    widened = jax.tree.map(lambda a: jnp.pad(a, [(0, 0)] * (a.ndim - 1) + [(0, spare)]), params)
+    return affine(widened, x)[:, :outputs]
+
+
 def _whitening(x: Array, curvature: Array, origin: dict[str, Array]) -> Any:
     """A map to parameters from moves in which the classes' mean Hessian is the identity."""
     total = curvature.sum()
     centre = curvature @ x / total
-    weighted = (x - centre[None]) * jnp.sqrt(curvature)[:, None]
     if x.shape[1] > _MOST_WHITENED:
-        stretch = partial(jnp.multiply, lax.rsqrt(1 + (weighted**2).sum(0))[:, None])
+        stretch = partial(jnp.multiply, lax.rsqrt(1 + curvature @ (x - centre[None]) ** 2)[:, None])
     else:
-        hessian = weighted.T @ weighted
+        hessian, _ = scatter(x, centre, curvature)
         # The second term keeps rounding from making collinear features indefinite.
         hessian += jnp.diag(1 + 100 * np.finfo(x.dtype).eps * jnp.diag(hessian))
         upper = jnp.linalg.cholesky(hessian, upper=True)

@@ -12,13 +12,12 @@ from jax import Array
 from jnn.backend import side_by_side
 from jnn.checks import host_or_traced, is_concrete, require_choice, require_count, require_positive
 from jnn.classic.common import Classes, as_features, numbered, product, solved
-from jnn.classic.interior_point import solve_linear
 from jnn.classic.kernels import KERNELS, Kernel
 from jnn.classic.logistic import row_costs
+from jnn.classic.planes import solve_linear
 from jnn.classic.smo import Solution, solve_dual
 from jnn.specs import Record
 
-_MOST_NEWTON_FEATURES = 2048
 _KERNEL_VALUES_AT_ONCE = 2**23
 
 
@@ -108,7 +107,6 @@ def svm(
     pairs = _pairs(len(classes))
     members = [np.flatnonzero(np.isin(labels, pair)) for pair in pairs]
     largest = max(map(len, members))
-    by_newton = kernel == "linear" and x.shape[1] <= _MOST_NEWTON_FEATURES
 
     def solve_pair(x: np.ndarray, index: int) -> tuple[Solution, Any]:
         rows = members[index]
@@ -121,15 +119,14 @@ def svm(
             np.pad(signs, (0, padding)),
             np.pad(costs[rows].astype(x.dtype), (0, padding)),
         )
-        if by_newton:
-            return solve_linear(*problem)
-        solution = solve_dual(*problem, function, tolerance, max_rounds)
-        return solution, solution.coefficients @ own if kernel == "linear" else None
+        if kernel == "linear":
+            return solve_linear(*problem, function, tolerance, max_rounds)
+        return solve_dual(*problem, function, tolerance, max_rounds), None
 
     def solve_all(x: np.ndarray) -> list[tuple[Solution, Any]]:
         return jax.device_get(side_by_side(lambda index: solve_pair(x, index), len(pairs)))
 
-    solutions, weights = zip(*solved(solve_all, x.astype(float) if by_newton else x), strict=True)
+    solutions, weights = zip(*solved(solve_all, x), strict=True)
     supports = [
         rows[s.coefficients[: len(rows)] != 0] for rows, s in zip(members, solutions, strict=True)
     ]

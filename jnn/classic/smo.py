@@ -15,18 +15,24 @@ from jnn.classic.kernels import Kernel
 
 _FRESH_ROWS = 128
 """Each round adds these to the last round's, which keeps it from zigzagging."""
+_WHOLE_ROWS = 1024
+"""Up to so many rows, the whole of K is computed once."""
 
 
 class Solution(NamedTuple):
     coefficients: Array
     """β: the decision function is Σ βᵢ k(xᵢ, x) + bias."""
     bias: Array
-    converged: Array
+    converged: Any
 
 
 class _Box(NamedTuple):
     lowest: Array
     highest: Array
+
+    @classmethod
+    def of(cls, signs: Array, costs: Array) -> "_Box":
+        return cls(jnp.minimum(signs * costs, 0), jnp.maximum(signs * costs, 0))
 
     def sides(self, beta: Array, residual: Array) -> tuple[Array, Array]:
         """The residuals of rows that can rise, and of those that can fall; ∓∞ for the others."""
@@ -44,37 +50,76 @@ def solve_dual(
     x: Array, signs: Array, costs: Array, kernel: Kernel, tolerance: Any, max_rounds: Any
 ) -> Solution:
     """Rows of cost 0 are padding."""
-    box = _Box(jnp.minimum(signs * costs, 0), jnp.maximum(signs * costs, 0))
-    fresh = min(_FRESH_ROWS, len(x) // 2 * 2)
+    box = _Box.of(signs, costs)
+    solve = _all_at_once if len(x) <= _WHOLE_ROWS else _by_decomposition
+    beta, residual = solve(x, signs, box, kernel, tolerance, max_rounds)
+    rising, falling = box.sides(beta, residual)
+    free = (beta > box.lowest) & (beta < box.highest)
+    bias = jnp.where(free.any(), residual.mean(where=free), (rising.max() + falling.min()) / 2)
+    return Solution(beta, bias, box.violation(beta, residual) <= tolerance)
 
-    def one_round(loop: tuple) -> tuple:
-        beta, residual, old, old_rows, done = loop
+
+@jax.jit
+def violation(beta: Array, residual: Array, signs: Array, costs: Array) -> Array:
+    return _Box.of(signs, costs).violation(beta, residual)
+
+
+def _all_at_once(
+    x: Array, signs: Array, box: _Box, kernel: Kernel, tolerance: Any, max_rounds: Any
+) -> tuple[Array, Array]:
+    k = kernel(x, x).astype(x.dtype)
+
+    def one_round(beta: Array, residual: Array, done: Array) -> tuple:
+        moved = _optimise_pairs(k, box, beta, residual, tolerance)
+        return moved, residual - (moved - beta) @ k, done + 1
+
+    return _until_optimal(one_round, (0 * signs, signs, 0), box, tolerance, max_rounds)
+
+
+def _by_decomposition(
+    x: Array, signs: Array, box: _Box, kernel: Kernel, tolerance: Any, max_rounds: Any
+) -> tuple[Array, Array]:
+    fresh, is_linear = _FRESH_ROWS, kernel.kind == "linear"
+
+    def one_round(beta: Array, residual: Array, old: Array, old_rows: Any, done: Array) -> tuple:
         rising, falling = box.sides(beta, residual)
         unused = jnp.ones(len(x), bool).at[old].set(done == 0)
         urgency = jnp.where(unused[None], jnp.stack([rising, -falling]), -jnp.inf)
         new = lax.top_k(urgency.astype(jnp.float32), fresh // 2)[1].ravel()
-        new_rows = kernel(x[new], x).astype(x.dtype)
         chosen = jnp.concatenate([new, old])
         # A row listed twice, and the made-up old rows of the first round, are held still.
         repeats = jnp.tril(chosen[:, None] == chosen[None], -1).any(1)
         held = repeats | ((done == 0) & (jnp.arange(2 * fresh) >= fresh))
         own = _Box(*(jnp.where(held, beta[chosen], side[chosen]) for side in box))
-        among = jnp.concatenate([new_rows[:, chosen], old_rows[:, chosen]])
+        # With a linear kernel, the weights give every residual, and no rows of K are needed.
+        if is_linear:
+            new_rows, among = None, kernel(x[chosen], x[chosen])
+        else:
+            new_rows = kernel(x[new], x).astype(x.dtype)
+            among = jnp.concatenate([new_rows[:, chosen], old_rows[:, chosen]])
         moved = _optimise_pairs(among, own, beta[chosen], residual[chosen], tolerance)
         change = moved - beta[chosen]
-        residual -= change[:fresh] @ new_rows + change[fresh:] @ old_rows
+        if new_rows is None:
+            residual -= x @ (change @ x[chosen])
+        else:
+            residual -= change[:fresh] @ new_rows + change[fresh:] @ old_rows
         beta = beta.at[jnp.where(held, len(x), chosen)].set(moved, mode="drop")
         return beta, residual, new, new_rows, done + 1
+
+    no_rows = None if is_linear else jnp.zeros((fresh, len(x)), x.dtype)
+    start = 0 * signs, signs, jnp.zeros(fresh, jnp.int32), no_rows, 0
+    return _until_optimal(one_round, start, box, tolerance, max_rounds)
+
+
+def _until_optimal(
+    one_round: Any, start: tuple, box: _Box, tolerance: Any, max_rounds: Any
+) -> tuple[Array, Array]:
+    """The loop's state is β, the residuals, whatever else a round needs, and the rounds done."""
 
     def goes_on(loop: tuple) -> Array:
         return (box.violation(*loop[:2]) > tolerance) & (loop[-1] < max_rounds)
 
-    nothing = jnp.zeros(fresh, jnp.int32), jnp.zeros((fresh, len(x)), x.dtype)
-    beta, residual, *_ = lax.while_loop(goes_on, one_round, (0 * signs, signs, *nothing, 0))
-    rising, falling = box.sides(beta, residual)
-    free = (beta > box.lowest) & (beta < box.highest)
-    bias = jnp.where(free.any(), residual.mean(where=free), (rising.max() + falling.min()) / 2)
-    return Solution(beta, bias, box.violation(beta, residual) <= tolerance)
+    return lax.while_loop(goes_on, lambda loop: one_round(*loop), start)[:2]
 
 
 def _optimise_pairs(k: Array, box: _Box, beta: Array, residual: Array, tolerance: Any) -> Array:

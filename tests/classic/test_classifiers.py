@@ -8,6 +8,7 @@ from sklearn.preprocessing import scale
 
 import jnn
 from jnn import classic
+from jnn.classic import planes
 
 X, Y = jnn.data.blobs(60, spread=0.6)
 LEARNERS = [classic.perceptron, classic.logistic_regression, classic.svm]
@@ -88,6 +89,32 @@ def test_a_linear_svm_needs_no_scaling(real_data):
     assert fitted.converged
     assert 0 < alpha.min() <= alpha.max() <= 1 + 1e-9
     assert primal == pytest.approx(dual, rel=1e-5)
+
+
+@pytest.mark.parametrize(("rows", "spread"), [(900, 0), (1500, 0), (1500, 3)])
+def test_a_linear_svm_on_many_features_closes_the_duality_gap(rows, spread, monkeypatch):
+    # Even features suit the optimising of pairs, and those across six powers of ten defeat it.
+    by_newton, solve = [], planes.solve_by_newton
+    monkeypatch.setattr(planes, "solve_by_newton", lambda *a: by_newton.append(1) or solve(*a))
+    rng = np.random.default_rng(0)
+    y = rng.choice([-1, 1], rows)
+    x = 0.1 * (rng.normal(size=(rows, 600)) + 0.1 * y[:, None]) + 5
+    x = (x * np.logspace(-spread, spread, 600)).astype(np.float32)
+    fitted, wide = classic.svm(x, y, "linear"), x - x.mean(0, float)
+    w = fitted.weights.astype(float)
+    primal = 0.5 * w @ w + np.maximum(0, 1 - y * fitted.scores(x.astype(float))).sum()
+    beta = fitted.coefficients.astype(float)
+    dual = abs(beta).sum() - 0.5 * np.sum((beta @ wide[fitted.support]) ** 2)
+    assert fitted.converged
+    assert bool(by_newton) == bool(spread)
+    assert primal == pytest.approx(dual, rel=1e-3)
+
+
+def test_decomposition_reaches_libsvms_scores():
+    x, y = jnn.data.spirals(1400, noise=0.1)
+    peer = svm.SVC(tol=1e-7, gamma=5).fit(x, y)
+    found = classic.svm(x, y, gamma=5).scores(x)
+    np.testing.assert_allclose(found, peer.decision_function(x), atol=5e-3)
 
 
 def laplacian(a, b):

@@ -60,7 +60,7 @@ OTHERS = {
     "dual": lambda s: smo.solve_dual(
         s, s[:, 0], s[:, 1], kernels.Kernel("rbf", 3, 1.0, 0.0, s[0]), 0.1, 9
     ),
-    "newton": lambda s: interior_point.solve_linear(s, s[:, 0], abs(s[:, 1])),
+    "newton": lambda s: interior_point.solve_by_newton(s, s[:, 0], abs(s[:, 1])),
     "factors": factorise,
     "epoch": lambda s: epoch(s[:, :2]),
     "alexnet": alexnet,
