@@ -10,6 +10,7 @@ from jax import Array, lax
 
 from jnn.backend import full_precision
 from jnn.checks import as_key, real_array, require_count, require_finite, require_positive
+from jnn.randomness import drawn
 from jnn.specs import Record
 
 _VALUES_AT_ONCE = 2**18
@@ -196,7 +197,7 @@ def _alternate(
         recent = errors[done - 1 - jnp.arange(3)]
         return (done > 4) & (jnp.ptp(recent) < 1e-3 * recent[0] + 1e-5)
 
-    v = (0.3 * jax.random.normal(key, (sizes[1], rank + 1), jnp.float32)).at[:, -1].set(0)
+    v = (0.3 * drawn(jax.random.normal, key, (sizes[1], rank + 1), jnp.float32)).at[:, -1].set(0)
     u, penalties = (
         jnp.zeros((sizes[0], rank + 1), jnp.float32),
         jnp.full(rank + 1, 2 if l2 is None else l2, jnp.float32),

@@ -144,10 +144,10 @@ def _first_weights(start: Any, key: Any, shape: tuple[int, ...], use_bias: bool)
     if start is None:
         if key is None:
             return np.zeros(shape, np.float32), np.zeros(shape[1:], np.float32)
-        drawn = jax.random.normal(
+        first = jax.random.normal(
             as_key(key, "perceptron"), (shape[0] + 1, *shape[1:]), jnp.float32
         )
-        return drawn[:-1], drawn[-1] * use_bias
+        return first[:-1], first[-1] * use_bias
     if not isinstance(start, tuple) or [np.shape(part) for part in start] != [shape, shape[1:]]:
         raise ValueError(f"start must be a pair (weights, bias) of shapes {shape} and {shape[1:]}")
     weights, bias = (real_array("start", part) for part in start)

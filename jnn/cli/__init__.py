@@ -1,6 +1,8 @@
 """The `jnn` command. Each command imports JAX only when it runs, so that `--help` is quick."""
 
+import atexit
 import contextlib
+import gc
 import os
 import sys
 from typing import Annotated
@@ -63,6 +65,8 @@ def run() -> int:
             os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(folder))
             os.environ.setdefault("JAX_COMPILATION_CACHE_MAX_SIZE", str(2**28))
             os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+    gc.set_threshold(200_000)  # importing and tracing make many objects, and hardly any garbage
+    atexit.register(gc.freeze)
     return main()
 
 

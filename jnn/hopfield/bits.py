@@ -14,6 +14,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
 from jnn.checks import AnyArray
+from jnn.randomness import drawn
 
 WORD = 32
 Words = UInt32[Array, "words batch"]
@@ -94,7 +95,7 @@ def spins_like(rows: Rows, units: int) -> Float[AnyArray, "batch units"]:
 @partial(jax.jit, static_argnames=("count", "units"))
 def random_rows(key: jax.Array, count: int, units: int) -> Rows:
     real = pack_rows(np.ones((1, units), bool))
-    return jax.random.bits(key, (count, real.shape[1]), jnp.uint32) & real
+    return drawn(jax.random.bits, key, (count, real.shape[1]), jnp.uint32) & real
 
 
 def _placed(flags: Bool[Array, "units batch"]) -> UInt32[Array, "words 32 batch"]:

@@ -21,6 +21,7 @@ from jnn.checks import (
 )
 from jnn.hopfield import bits
 from jnn.limits import require_memory
+from jnn.randomness import drawn
 
 Shape = tuple[int, ...]
 
@@ -68,7 +69,7 @@ def corrupt(key: jax.Array, patterns: Any, share: Any) -> Float[Array, "patterns
 def _flip_some(key: jax.Array, rows: bits.Rows, flips: Any, units: int) -> jax.Array:
     # Selection sampling: flip each unit with probability (flips left) / (units left). Every
     # subset is equally likely, and there is no sort, which XLA is slow at.
-    draws = jax.random.uniform(key, (units, len(rows)), jnp.float32)
+    draws = drawn(jax.random.uniform, key, (units, len(rows)), jnp.float32)
 
     def choose(wanted: jax.Array, unit: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
         draw, units_left = unit

@@ -12,7 +12,7 @@ from jnn.backend import Tuning
 from jnn.hopfield import bits
 from jnn.hopfield.bits import WORD, Words, ceil_div
 from jnn.hopfield.couplings import Block, Choice, Couplings, Units
-from jnn.shuffling import permutation
+from jnn.randomness import permutation
 
 Thresholds = Callable[[Units, Words], jax.Array]
 """From a block's units and their states to the field that each must reach to become +1."""

@@ -11,7 +11,7 @@ from jnn.checks import as_key, is_concrete, require_count
 from jnn.hopfield.continuous import Modern
 from jnn.hopfield.nets import Net, energy
 from jnn.hopfield.retrieval import recall
-from jnn.shuffling import permutation
+from jnn.randomness import permutation
 from jnn.specs import Record
 
 _MOST_VALUES = 2**29

@@ -1,20 +1,35 @@
 """First values for kernels."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax.nn.initializers import variance_scaling
+
+from jnn.randomness import drawn
 
 Initializer = str | tuple[float, float] | Callable[..., jax.Array]
 """`"glorot"`, `"he"`, `"lecun"`, a range `(low, high)`, or `f(key, shape, dtype)`."""
 
-_NAMED = {
-    "glorot": variance_scaling(1, "fan_avg", "uniform"),
-    "he": variance_scaling(2, "fan_in", "normal"),
-    "lecun": variance_scaling(1, "fan_in", "normal"),
+
+def _normal(gain: int, key: jax.Array, shape: tuple[int, ...], dtype: Any) -> jax.Array:
+    """Of variance gain / fan-in."""
+    deviation = jnp.sqrt(jnp.array(gain / math.prod(shape[:-1]), dtype))
+    return drawn(jax.random.normal, key, shape, dtype) * deviation
+
+
+def _glorot(key: jax.Array, shape: tuple[int, ...], dtype: Any) -> jax.Array:
+    """Uniform, of variance 2 / (fan-in + fan-out)."""
+    variance = jnp.array(2 / (math.prod(shape[:-2]) * sum(shape[-2:])), dtype)
+    return drawn(jax.random.uniform, key, shape, dtype, minval=-1) * jnp.sqrt(3 * variance)
+
+
+_NAMED: dict[str, Callable[..., jax.Array]] = {
+    "glorot": _glorot,
+    "he": partial(_normal, 2),
+    "lecun": partial(_normal, 1),
 }
 
 
@@ -23,7 +38,7 @@ def sampler(initializer: Any) -> Callable[..., jax.Array]:
         case str() if initializer in _NAMED:
             return _NAMED[initializer]
         case (low, high) if low <= high:
-            return partial(jax.random.uniform, minval=low, maxval=high)
+            return partial(drawn, jax.random.uniform, minval=low, maxval=high)
         case _ if callable(initializer):
             return initializer
     raise ValueError(

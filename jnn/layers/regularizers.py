@@ -9,6 +9,7 @@ from jnn.layers.activations import as_float
 from jnn.layers.base import Layer, Params, require_width
 from jnn.layers.context import Context
 from jnn.layers.dense import add_bias, as_rows, bias_gradient
+from jnn.randomness import drawn
 
 
 class Dropout(Layer):
@@ -26,7 +27,7 @@ class Dropout(Layer):
     def forward(self, params: Params, x: Array, context: Context) -> tuple[Array, Array | None]:
         if context.key is None:
             return x, None
-        kept = jax.random.uniform(context.key, x.shape, jnp.float32) >= self.rate
+        kept = drawn(jax.random.uniform, context.key, x.shape, jnp.float32) >= self.rate
         return self._thinned(x, kept), kept
 
     def backward(self, params: Params, kept: Array | None, delta: Array) -> tuple[Params, Array]:

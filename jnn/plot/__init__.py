@@ -1,30 +1,6 @@
 """Figures. Each function returns a Matplotlib figure, to show in a notebook or to `savefig`."""
 
-from jnn.plot.benchmarks import bench
-from jnn.plot.boundaries import decision_regions, perceptron_path
-from jnn.plot.gradients import network, signals
-from jnn.plot.memory import animate, recall, trace
-from jnn.plot.studies import annealing, capacity
-from jnn.plot.style import COLOURS, MARKERS, figure, show_state
-from jnn.plot.training import confusion, curves, history, predictions
+import lazy_loader
 
-__all__ = [
-    "COLOURS",
-    "MARKERS",
-    "animate",
-    "annealing",
-    "bench",
-    "capacity",
-    "confusion",
-    "curves",
-    "decision_regions",
-    "figure",
-    "history",
-    "network",
-    "perceptron_path",
-    "predictions",
-    "recall",
-    "show_state",
-    "signals",
-    "trace",
-]
+# Names load on first use, so that one figure need not import all of jnn. __init__.pyi lists them.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

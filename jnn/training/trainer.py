@@ -14,7 +14,7 @@ from jnn.layers.base import Layer, Params
 from jnn.layers.context import Context
 from jnn.losses import Loss
 from jnn.meshes import placed
-from jnn.shuffling import permutation
+from jnn.randomness import permutation
 from jnn.specs import Spec
 from jnn.training.examples import Examples, schedule
 from jnn.training.metrics import Metrics, Totals, means_of, scores, totals_of

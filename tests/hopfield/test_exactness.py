@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from jnn import backend, hopfield
 from jnn.hopfield import bits
 from jnn.hopfield.couplings import Block
-from jnn.shuffling import permutation
+from jnn.randomness import permutation
 from tests.hopfield.oracle import assert_same, hebb, noisy, settle, spins
 
 seeds = st.integers(0, 2**31)

@@ -95,3 +95,15 @@ def run(layer, x, init_on=None, context=None):
 def test_mistakes_are_refused_with_the_fix(call, message):
     with pytest.raises((ValueError, TypeError), match=message):
         call()
+
+
+@pytest.mark.parametrize("name", ["lecun", "he", "glorot"])
+def test_named_initializers_draw_what_jaxs_own_do(name):
+    scale, mode, kind = {
+        "lecun": (1, "fan_in", "normal"),
+        "he": (2, "fan_in", "normal"),
+        "glorot": (1, "fan_avg", "uniform"),
+    }[name]
+    key, own = jax.random.key(3), jax.nn.initializers.variance_scaling(scale, mode, kind)
+    found = jnn.Conv(7, (3, 2), initializer=name).init(key, np.ones((1, 4, 4, 5)))["kernel"]
+    np.testing.assert_array_equal(found, own(key, (3, 2, 5, 7), np.float32))

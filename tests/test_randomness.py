@@ -2,7 +2,7 @@ import jax
 import numpy as np
 import pytest
 
-from jnn.shuffling import permutation
+from jnn.randomness import permutation
 
 
 def draw(count, size):

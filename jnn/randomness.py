@@ -1,4 +1,8 @@
-"""Random permutations without a sort, which XLA is slow at on a CPU."""
+"""Random arrays and permutations, drawn in the ways that XLA is quick at on a CPU."""
+
+import math
+from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -7,15 +11,22 @@ from jaxtyping import Array, Int
 _WORDS_OF_COINS = 2  # 64 rounds, each of which moves half of the items
 
 
+def drawn(
+    sampler: Callable[..., Array], key: Array, shape: tuple[int, ...], dtype: Any, **options: Any
+) -> Array:
+    """The same numbers as `sampler` gives, as one row: short axes take seconds to compile."""
+    return sampler(key, (math.prod(shape),), dtype, **options).reshape(shape)
+
+
 def permutation(key: jax.Array, size: int) -> Int[Array, " size"]:
     """0 to `size` − 1 in random order, the same on every device.
 
-    This is the swap-or-not shuffle of Hoang, Morris and Rogaway. A round pairs x with
-    pivot − x (mod size), and a coin for each pair decides whether the two change places.
+    This is the swap-or-not shuffle of Hoang, Morris and Rogaway, which needs no sort. A round
+    pairs x with pivot − x (mod size), and a coin for each pair decides whether they swap.
     """
     pivot_key, coin_key = jax.random.split(key)
     pivots = jax.random.randint(pivot_key, (32 * _WORDS_OF_COINS,), 0, size, jnp.int32)
-    coins = jax.random.bits(coin_key, (_WORDS_OF_COINS, size), jnp.uint32)
+    coins = drawn(jax.random.bits, coin_key, (_WORDS_OF_COINS, size), jnp.uint32)
 
     def swap_or_not(turn: jax.Array, places: jax.Array) -> jax.Array:
         partners = pivots[turn] - places
