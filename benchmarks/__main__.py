@@ -4,7 +4,7 @@ from pathlib import Path
 
 from benchmarks.report import section
 
-SUITES = ["recall", "memory", "checker", "gradients", "train", "classic", "commands"]
+SUITES = ["recall", "memory", "checker", "gradients", "train", "classic", "survey", "commands"]
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description="jnn beside its peers.")
 parser.add_argument("suite", choices=[*SUITES, "all"])

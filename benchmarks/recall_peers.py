@@ -71,39 +71,48 @@ def with_plain_jax(w: np.ndarray, max_sweeps: int) -> Recaller:
     return lambda cues: batched(on_device, cues)
 
 
-def with_numba(w: np.ndarray, patterns: np.ndarray, max_sweeps: int) -> Recaller:
+def with_numba(w: np.ndarray, patterns: np.ndarray | None, max_sweeps: int) -> Recaller:
     """An expert's kernel on all cores: int16 weights, and fields updated only on a flip.
 
-    The fields are int16 too wherever they must fit, and start from two BLAS products. Each of
-    Numba's threads makes its own, since BLAS's threads would fight them for the cores.
+    The fields are int16 too wherever they must fit, and start from BLAS products: with the
+    patterns, if the job has any. Each of Numba's threads makes its own, since BLAS's threads would
+    fight them for the cores.
     """
     doubled = (2 * w).astype(np.int16)
     field_type = np.int16 if abs(w).sum(1).max() < 2**15 else np.int32
-    _recall_in_chunks(doubled, patterns, patterns[:1], field_type, 0)  # loads the BLAS it uses
+    _recall_in_chunks(doubled, w, patterns, w[:1], field_type, 0)  # loads the BLAS it uses
     libraries = threadpoolctl.ThreadpoolController()
 
     def recall(cues: np.ndarray) -> np.ndarray:
         with libraries.limit(limits=1, user_api="blas"):
-            return _recall_in_chunks(doubled, patterns, cues, field_type, max_sweeps)
+            return _recall_in_chunks(doubled, w, patterns, cues, field_type, max_sweeps)
 
     return recall
 
 
 @numba.njit(parallel=True)
 def _recall_in_chunks(
-    doubled: np.ndarray, patterns: np.ndarray, cues: np.ndarray, field_type: type, max_sweeps: int
+    doubled: np.ndarray,
+    w: np.ndarray,
+    patterns: np.ndarray | None,
+    cues: np.ndarray,
+    field_type: type,
+    max_sweeps: int,
 ) -> np.ndarray:
     states = np.empty(cues.shape, np.int8)
     size = min(128, -(-len(cues) // numba.get_num_threads()))
     for chunk in numba.prange(-(-len(cues) // size)):  # type: ignore[attr-defined]
         own = cues[chunk * size : (chunk + 1) * size]
-        with_self = own @ patterns.T @ patterns
+        if patterns is None:
+            first, own_weight = own @ w, 0
+        else:
+            first, own_weight = own @ patterns.T @ patterns, len(patterns)
         field: np.ndarray = np.empty(cues.shape[1], field_type)
         for cue in range(len(own)):
             state = states[chunk * size + cue]
             for unit in range(len(state)):
                 state[unit] = own[cue, unit]
-                field[unit] = with_self[cue, unit] - len(patterns) * own[cue, unit]
+                field[unit] = first[cue, unit] - own_weight * own[cue, unit]
             _flip_until_stable(doubled, state, field, max_sweeps)
     return states
 

@@ -37,6 +37,8 @@ class Tuning:
     """Whether to loop over small independent problems, so that each can stop early."""
     few_channels: int
     """Up to this many input channels, a convolution is quicker as a matrix product."""
+    convolution_pieces: int
+    """The most that a convolution is cut into, along its batch and among its groups."""
     convolves_in_loops: bool
     """Whether a convolution's gradient keeps its speed inside `scan` (jax issue 12868)."""
     sweep_bytes: int
@@ -62,6 +64,7 @@ CPU = Tuning(
     products_are_cheap=_has_avx512(),
     loops_are_cheap=True,
     few_channels=8,
+    convolution_pieces=16,
     convolves_in_loops=False,
     sweep_bytes=2**21,
     threads=_cores(),
@@ -74,6 +77,7 @@ ACCELERATOR = Tuning(
     products_are_cheap=True,
     loops_are_cheap=False,
     few_channels=0,
+    convolution_pieces=1,
     convolves_in_loops=True,
     sweep_bytes=2**32,
     threads=1,

@@ -1,5 +1,6 @@
 """LIBSVM's format: a label, then `index:value` pairs counted from 1."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -7,40 +8,45 @@ import numpy as np
 from jnn.data.text import opened
 
 _MOST_VALUES = 2**30
+_QUERY = re.compile(r"qid:\S*")
+_ROW = re.compile(r"[^\s:]++(?:\s++\+?[0-9]{1,15}:[^\s:]++)*+")
 
 
 def read_libsvm(path: str | Path, features: int | None = None) -> tuple[np.ndarray, np.ndarray]:
     """Dense x and y. Give `features` for a file that may not use the last of them."""
-    labels: list[float] = []
-    entries: list[tuple[int, int, float]] = []
+    labels, indices, values = [], [], []
     with opened(path) as file:
         for number, line in enumerate(file, 1):
-            if fields := line.partition("#")[0].split():
+            if text := _QUERY.sub("", line.partition("#")[0]).strip():
                 try:
-                    entries += [(len(labels), *entry) for entry in _entries(fields[1:])]
-                    labels.append(float(fields[0]))
+                    label, own_indices, own_values = _row(text)
                 except ValueError as error:
                     raise ValueError(
                         f"{path}, line {number} is not `label index:value ...`: {error}"
                     ) from error
-    if not entries:
+                labels.append(label)
+                indices.append(own_indices)
+                values.append(own_values)
+    if not any(map(len, indices)):
         raise ValueError(f"{path} holds no `label index:value ...` lines")
-    rows, columns, values = map(np.array, zip(*entries, strict=True))
+    columns = np.concatenate(indices)
     width = int(columns.max()) if features is None else features
     if columns.max() > width:
-        raise ValueError(f"{path} uses feature {columns.max()}, but there are only {width}")
+        raise ValueError(f"{path} uses feature {columns.max():.0f}, but there are only {width}")
     if len(labels) * width > _MOST_VALUES:
         raise ValueError(f"{path} is {len(labels):,} by {width:,}, over the limit of 2³⁰ values")
-    x = np.zeros((len(labels), width))
-    x[rows, columns - 1] = values
+    x, rows = np.zeros((len(labels), width)), np.repeat(range(len(labels)), [*map(len, indices)])
+    x[rows, columns.astype(int) - 1] = np.concatenate(values)
     return x, np.array(labels)
 
 
-def _entries(fields: list[str]) -> list[tuple[int, float]]:
-    pairs = (field.partition(":") for field in fields if not field.startswith("qid:"))
-    entries = [(int(index), float(value)) for index, _, value in pairs]
-    if any(index < 1 for index, _ in entries):
+def _row(text: str) -> tuple[float, np.ndarray, np.ndarray]:
+    if not _ROW.fullmatch(text):
+        raise ValueError("each entry must be a whole index, a colon and a value")
+    numbers = np.array(text.replace(":", " ").split(), float)
+    indices = set(numbers[1::2].tolist())
+    if 0 in indices:
         raise ValueError("indices count from 1 (scikit-learn needs zero_based=False)")
-    if len(dict(entries)) < len(entries):
+    if len(indices) < len(numbers) // 2:
         raise ValueError("an index stands twice")
-    return entries
+    return numbers[0], numbers[1::2], numbers[2::2]

@@ -54,7 +54,10 @@ class Explicit(Couplings):
 
     def energy(self, states: Words) -> jax.Array:
         spins = self.summarize(states)
-        pull = (0.5 * self.all_fields(spins) + self.biases[..., None]).sum(0)
+        return self.energy_at(spins, self.all_fields(spins))
+
+    def energy_at(self, spins: jax.Array, fields: jax.Array) -> jax.Array:
+        pull = (0.5 * fields + self.biases[..., None]).sum(0)
         return self.offset - divide((spins * pull).sum(0), self.divisor)
 
 

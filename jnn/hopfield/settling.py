@@ -14,8 +14,8 @@ from jnn.backend import Tuning
 from jnn.checks import is_concrete
 from jnn.hopfield.bits import Rows
 from jnn.hopfield.couplings import Couplings
-from jnn.hopfield.flips import Table, flips_are_quicker, settle_by_flips, table_of
-from jnn.hopfield.pattern_space import Hebb
+from jnn.hopfield.flip_tables import Table, table_for
+from jnn.hopfield.flips import settle_by_flips
 from jnn.hopfield.sweeps import route, sweep, tile_size, useful_threads
 from jnn.hopfield.tiles import over_chosen, over_tiles
 from jnn.meshes import over_rows
@@ -71,10 +71,10 @@ def settle(
 
 
 def _with_table(dynamics: Dynamics, cues: Cues, synchronous: bool, tuning: Tuning) -> Dynamics:
-    couplings, in_order = dynamics.couplings, dynamics.key is None and not synchronous
-    if in_order and flips_are_quicker(couplings, len(cues.states), dynamics.max_sweeps, tuning):
-        return dynamics._replace(table=table_of(couplings))
-    return dynamics
+    if dynamics.key is not None or synchronous:
+        return dynamics
+    table = table_for(dynamics.couplings, len(cues.states), dynamics.max_sweeps, tuning)
+    return dynamics._replace(table=table)
 
 
 @cache
@@ -122,14 +122,16 @@ def _settle(dynamics: Dynamics, cues: Cues, synchronous: bool, tuning: Tuning) -
     couplings, no = dynamics.couplings, jnp.zeros(len(cues.states), bool)
     if not len(no):
         return Settled(cues.states, no.astype(jnp.float32), no.astype(jnp.int32), no, no)
-    if dynamics.table and isinstance(couplings, Hebb):
-        states, *ending = settle_by_flips(
-            couplings, dynamics.table, *cues, dynamics.max_sweeps, tuning
-        )
-        ending.append(no)
+    if dynamics.table:
+        walk = couplings, dynamics.table, *cues, dynamics.max_sweeps, tuning
+        (states, energy, sweeps, converged), cycled = settle_by_flips(*walk), no
     else:
-        states, _, *ending = _settle_by_sweeps(dynamics, cues, synchronous, tuning)
-    return Settled(states, energy_of(couplings, states, tuning), *ending)
+        (states, _, sweeps, converged, cycled), energy = (
+            _settle_by_sweeps(dynamics, cues, synchronous, tuning),
+            None,
+        )
+    energy = energy_of(couplings, states, tuning) if energy is None else energy
+    return Settled(states, energy, sweeps, converged, cycled)
 
 
 def _settle_by_sweeps(

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jnn.backend import matmul
+from jnn.backend import tuning_for
 from jnn.checks import (
     AnyArray,
     as_key,
@@ -20,6 +20,7 @@ from jnn.checks import (
     require_share,
 )
 from jnn.hopfield import bits
+from jnn.hopfield.tiles import even_tile, over_tiles
 from jnn.limits import require_memory
 from jnn.randomness import drawn
 
@@ -91,12 +92,19 @@ def overlaps(patterns: Any, states: Any) -> Float[Array, "... patterns"]:
     state_rows, batch = pack_states("states", states, shape)
     needed = 4 * len(pattern_rows) * len(state_rows)
     require_memory(needed, "the overlaps", "give fewer states at a time")
-    return _overlaps(pattern_rows, state_rows, math.prod(shape)).reshape(*batch, len(pattern_rows))
+    tile = tuning_for(state_rows).tile_cues
+    return _overlaps(pattern_rows, state_rows, math.prod(shape), tile).reshape(
+        *batch, len(pattern_rows)
+    )
 
 
-@partial(jax.jit, static_argnames="units")
-def _overlaps(patterns: bits.Rows, states: bits.Rows, units: int) -> jax.Array:
-    products = matmul(bits.spin_rows(states, units), bits.spin_rows(patterns, units).T)
+@partial(jax.jit, static_argnames=("units", "tile"))
+def _overlaps(patterns: bits.Rows, states: bits.Rows, units: int, tile: int) -> jax.Array:
+    products = over_tiles(
+        lambda rows: bits.inner_products(patterns.T, rows.T, units).T,
+        states,
+        even_tile(len(states), tile),
+    )
     return divide(products, units)
 
 

@@ -1,5 +1,8 @@
 """Two-dimensional convolution, on images of shape (batch, height, width, channels)."""
 
+import math
+from typing import Any
+
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -13,6 +16,7 @@ from jnn.layers.initializers import Initializer, affine_params, sampler
 from jnn.layers.windows import Padding, Size, Windows, pair, require_padding
 
 _LAYOUT = ("NHWC", "HWIO", "NHWC")
+_CACHED_FLOATS = 2**18
 
 
 class Conv(Layer):
@@ -58,17 +62,15 @@ class Conv(Layer):
         ):
             z, pixels = Bands.of(windows, self.features).convolve(x, kernel)
         else:
-            z = lax.conv_general_dilated(
-                x, kernel, windows.stride, windows.padding, None, None, _LAYOUT, self.groups
-            )
+            z = _by_group(_convolve, x, kernel, windows, self.groups)
         return add_bias(params, z), (x, pixels)
 
     def backward(self, params: Params, saved: tuple, delta: Array) -> tuple[Params, Array]:
         windows, pixels = self._windows(saved[0]), saved[1]
         x, kernel, delta = _in_one_dtype(saved[0], params["kernel"], delta)
         if pixels is None:
-            d_kernel = _kernel_gradient(x, delta, windows, self.groups)
-            d_input = _input_gradient(kernel, delta, windows, self.groups)
+            d_kernel = _by_group(_kernel_gradient, x, delta, windows, self.groups)
+            d_input = _by_group(_input_gradient, kernel, delta, windows, self.groups)
         else:
             d_kernel, d_input = Bands.of(windows, self.features).gradients(pixels, kernel, delta)
         return {"kernel": d_kernel} | bias_gradient(params, delta), d_input
@@ -77,13 +79,16 @@ class Conv(Layer):
         return Windows.over(self, x, self.size, self.stride, self.padding)
 
 
+def _convolve(x: Array, kernel: Array, windows: Windows, groups: int) -> Array:
+    options = windows.stride, windows.padding, None, None, _LAYOUT, groups
+    return jnp.concatenate([lax.conv_general_dilated(x[at], kernel, *options) for at in _pieces(x)])
+
+
 def _kernel_gradient(x: Array, delta: Array, windows: Windows, groups: int) -> Array:
     """Slides δ over x, with the batch in the role of the channels."""
-    layout = ("CHWN", "IHWO", "HWNC")
-    gradient = lax.conv_general_dilated(
-        x, delta, (1, 1), windows.padding, None, windows.stride, layout, batch_group_count=groups
-    )
-    return gradient[: windows.size[0], : windows.size[1]]  # a stride may leave pixels over
+    options = (1, 1), windows.padding, None, windows.stride, ("CHWN", "IHWO", "HWNC"), 1, groups
+    first, *rest = (lax.conv_general_dilated(x[at], delta[at], *options) for at in _pieces(x))
+    return sum(rest, first)[: windows.size[0], : windows.size[1]]  # a stride may leave pixels over
 
 
 def _input_gradient(kernel: Array, delta: Array, windows: Windows, groups: int) -> Array:
@@ -97,6 +102,20 @@ def _input_gradient(kernel: Array, delta: Array, windows: Windows, groups: int) 
     return lax.conv_general_dilated(
         delta, turned, (1, 1), padding, windows.stride, None, _LAYOUT, groups
     )
+
+
+def _by_group(operation: Any, a: Array, b: Array, windows: Windows, groups: int) -> Array:
+    """A few groups go one by one, since a CPU's grouped kernel is ten times slower."""
+    if groups > tuning_for().convolution_pieces:
+        return operation(a, b, windows, groups)
+    pairs = zip(jnp.split(a, groups, -1), jnp.split(b, groups, -1), strict=True)
+    return jnp.concatenate([operation(*pair, windows, 1) for pair in pairs], -1)
+
+
+def _pieces(x: Array) -> list[slice]:
+    """Of the batch. Once out of a CPU's cache, a kernel's gradient is five times slower."""
+    count = max(1, min(tuning_for().convolution_pieces, len(x), math.ceil(x.size / _CACHED_FLOATS)))
+    return [slice(len(x) * i // count, len(x) * (i + 1) // count) for i in range(count)]
 
 
 def _in_one_dtype(*arrays: Array) -> list[Array]:

@@ -2,6 +2,7 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jnn.checks import require_count
@@ -83,7 +84,7 @@ class LocalResponseNorm(Layer):
     def forward(self, params: Params, x: Array, context: Context) -> tuple[Array, tuple]:
         x = as_float(x)
         d = self.k + self.alpha * self._over_neighbours(x**2)
-        gain = d**-self.beta
+        gain = jnp.exp(-self.beta * jnp.log(d))  # several times quicker than a power
         return x * gain, (x, d, gain)
 
     def backward(self, params: Params, saved: tuple, delta: Array) -> tuple[Params, Array]:
@@ -92,9 +93,10 @@ class LocalResponseNorm(Layer):
         return {}, delta * gain - 2 * self.alpha * self.beta * x * through_d
 
     def _over_neighbours(self, values: Array) -> Array:
-        padded = jnp.pad(values, [(0, 0)] * (values.ndim - 1) + [(self.size // 2,) * 2])
-        first, *rest = (padded[..., i : i + values.shape[-1]] for i in range(self.size))
-        return sum(rest, first)
+        window = (1,) * (values.ndim - 1) + (self.size,)
+        return lax.reduce_window(
+            values, np.zeros((), values.dtype), lax.add, window, (1,) * values.ndim, "SAME"
+        )
 
 
 def _mean(values: Array) -> Array:

@@ -78,9 +78,19 @@ class Windows(NamedTuple):
 
     def _cut_axis(self, x: Array, side: int, axis: int) -> Array:
         size, stride = self.size[side], self.stride[side]
-        reach = (self.grid[side] - 1) * stride + 1
+        # Pixels are sorted by their place within a stride, since strided slices are slow to undo.
+        count, rounds = self.grid[side], self.grid[side] + (size - 1) // stride
+        edges = [(0, rounds * stride - n if a == axis else 0, 0) for a, n in enumerate(x.shape)]
+        x = lax.pad(x, jnp.zeros((), x.dtype), edges)
+        phases = jnp.unstack(
+            x.reshape(*x.shape[:axis], rounds, stride, *x.shape[axis + 1 :]), axis=axis + 1
+        )
         return jnp.stack(
-            [lax.slice_in_dim(x, i, i + reach, stride, axis) for i in range(size)], axis + 1
+            [
+                lax.slice_in_dim(phases[i % stride], i // stride, i // stride + count, 1, axis)
+                for i in range(size)
+            ],
+            axis + 1,
         )
 
     def _paste_axis(self, windows: Array, side: int, axis: int) -> Array:

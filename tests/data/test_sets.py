@@ -68,6 +68,10 @@ def test_libsvm_by_example(tmp_path):
     for text, message in [
         ("1 1:1\n1 0:1", "line 2.*from 1"),
         ("1 2", "line 1"),
+        ("1 2:3:4 5", "line 1"),
+        ("1 1.5:2", "whole index"),
+        ("1 2:x", "line 1.*x"),
+        ("1 2:1 02:3", "twice"),
         ("1 9999999999:1", "limit"),
     ]:
         path.write_text(text)
