@@ -149,8 +149,8 @@ def _gradient(name: str, model: jnn.Layer, module: nn.Module, x: np.ndarray) -> 
         module.zero_grad()
         nn.functional.mse_loss(module(inputs), targets).backward()
 
-    problem: Any = model, jnn.losses.squared_error, params, *jax.device_put((x, y))
-    ours = partial(jnn.value_and_grad, *problem, "auto", 0, context)
+    loss, (a, b) = jnn.losses.squared_error, jax.device_put((x, y))
+    ours = partial(jnn.value_and_grad, model, loss, params, a, b, context=context)
     return Job(f"{name}, {'×'.join(map(str, x.shape))}", "PyTorch", ours, theirs)
 
 

@@ -1,7 +1,9 @@
 """Refusing at once a request that cannot fit in memory."""
 
 from pathlib import Path
+from typing import Any
 
+import jax
 import psutil
 
 from jnn.backend import device_of
@@ -17,6 +19,12 @@ def require_memory(needed: float, what: str, fix: str) -> None:
             f"{what} would take about {needed / 1e9:,.1f} GB, and {free / 1e9:,.1f} GB is free; "
             f"{fix}"
         )
+
+
+def bytes_of(tree: Any) -> int:
+    """Of the arrays in it, which need only have shapes."""
+    arrays = (leaf for leaf in jax.tree.leaves(tree) if hasattr(leaf, "dtype"))
+    return sum(leaf.size * leaf.dtype.itemsize for leaf in arrays)
 
 
 def free_bytes() -> int:

@@ -11,7 +11,9 @@ import numpy as np
 import optax
 
 from jnn import hopfield, losses
+from jnn.backend import tuning_for
 from jnn.gradients.methods import value_and_grad
+from jnn.hopfield.flip_tables import table_for
 from jnn.limits import require_memory
 from jnn.models import mlp
 from jnn.training.engine import start
@@ -74,7 +76,10 @@ def _memory_job(sizes: Sizes, call: Any, sweeps_made: Any, note: str) -> Job:
 
 def _recall(sizes: Sizes, dtype: str) -> Job:
     recall = partial(hopfield.recall, max_sweeps=sizes.sweeps)
-    return _memory_job(sizes, recall, lambda out: np.asarray(out.sweeps).sum(), "cues")
+    job = _memory_job(sizes, recall, lambda out: np.asarray(out.sweeps).sum(), "cues")
+    if table_for(job.arguments[0].couplings, sizes.cues, sizes.sweeps, tuning_for()):
+        return _memory_job(sizes, recall, lambda _: sizes.cues, "cues, flip by flip")
+    return job
 
 
 def _sampling(sizes: Sizes, dtype: str) -> Job:

@@ -128,9 +128,7 @@ def _network(x: np.ndarray, y: np.ndarray, classes: int | None, settings: Settin
 def _model(settings: Settings, outputs: int) -> jnn.Layer:
     if settings.model == "mlp":
         *hidden, last = jnn.mlp([*(settings.hidden or (256, 128)), outputs]).layers
-        thinning = (
-            [jnn.Dropout(0.2)] if outputs > 1 else []
-        )  # it would only add noise to a regression
+        thinning = [jnn.Dropout(0.2)] if outputs > 1 else []  # to a regression it only adds noise
         return jnn.Sequential(*hidden[:2], *thinning, *hidden[2:], last)
     if settings.model == "lenet5":
         return jnn.lenet5(outputs, "relu")

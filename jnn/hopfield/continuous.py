@@ -3,13 +3,13 @@
 import dataclasses
 import math
 from functools import partial
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Float
 
 from jnn.backend import Tuning, aligned, matmul, tuning_for
 from jnn.checks import (
@@ -22,6 +22,7 @@ from jnn.checks import (
     require_positive,
 )
 from jnn.hopfield.bits import ceil_div
+from jnn.hopfield.softmax_update import Cues, unit_rows, update
 from jnn.hopfield.states import Shape, batch_shape, checked_patterns, clamp_rows
 from jnn.hopfield.tiles import even_tile, over_tiles
 from jnn.meshes import flattened, outside_the_current_mesh, over_rows
@@ -31,11 +32,6 @@ SIMILARITIES = ("euclidean", "dot", "cosine")
 _STILL = 1e-5
 """A state has settled when an update moves it by less than this share of its size."""
 _SAMPLE = 2048
-
-
-class _Cues(NamedTuple):
-    states: Float[Array, "batch units"]
-    clamp: Bool[Array, "batch units"] | None
 
 
 class Modern(Record):
@@ -86,7 +82,7 @@ class Modern(Record):
         tuning = tuning_for(self, rows)
         threads = max(1, min(tuning.threads, len(rows) // 16, len(rows) * self.patterns.size >> 22))
         found = over_rows(
-            _in_tiles, (self, limit), _Cues(rows, clamp), (job, tuning, *options), threads, mesh
+            _in_tiles, (self, limit), Cues(rows, clamp), (job, tuning, *options), threads, mesh
         )
         return jax.tree.map(lambda a: a.reshape(batch + self.shape * (a.ndim - 1)), found)
 
@@ -118,7 +114,9 @@ def modern(patterns: Any, beta: Any = None, similarity: str = "euclidean") -> Mo
     xp, (some,) = host_or_traced(rows[:: ceil_div(len(rows), _SAMPLE)])
     some = some if xp is np else lax.stop_gradient(some)
     if beta is None:
-        beta = _separating_beta(xp, _unit(xp, some) if similarity == "cosine" else some, len(rows))
+        beta = _separating_beta(
+            xp, unit_rows(xp, some) if similarity == "cosine" else some, len(rows)
+        )
     require_positive("beta", beta)
     origin = some.mean(0) * (similarity == "euclidean")
     own = jax.device_put(aligned(rows, copy=True))
@@ -151,39 +149,31 @@ def _separating_beta(xp: Any, some: Any, count: int) -> Any:
     return 8 * (math.log(count) + 16) / xp.where(least < np.inf, least, 1)
 
 
-def _unit(xp: Any, rows: Any) -> Any:
-    return rows / _length(xp, (rows**2).sum(1, keepdims=True))
-
-
-def _length(xp: Any, squares: Any) -> Any:
-    return xp.sqrt(xp.maximum(squares, 1e-30))
-
-
 @partial(jax.jit, static_argnums=(2, 3, 4))
-def _in_tiles(shared: Any, cues: _Cues, job: Any, tuning: Tuning, steps: Any = None) -> Any:
+def _in_tiles(shared: Any, cues: Cues, job: Any, tuning: Tuning, steps: Any = None) -> Any:
     net, limit = shared
     tile = even_tile(len(cues.states), 2 * tuning.tile_cues)
     limit = limit if steps is None else steps
     return over_tiles(lambda cues: job(net, cues, limit, tuning), cues, tile)
 
 
-def _steps(net: Modern, cues: _Cues, steps: int, tuning: Tuning) -> jax.Array:
+def _steps(net: Modern, cues: Cues, steps: int, tuning: Tuning) -> jax.Array:
     def step(states: jax.Array, _: None) -> tuple[jax.Array, None]:
-        return _update(net, cues._replace(states=states), tuning)[0], None
+        return update(net, cues._replace(states=states), tuning)[0], None
 
     return lax.scan(step, cues.states, length=steps)[0]
 
 
-def _energy(net: Modern, cues: _Cues, _: None, tuning: Tuning) -> jax.Array:
-    return _update(net, _Cues(cues.states, None), tuning)[1]
+def _energy(net: Modern, cues: Cues, _: None, tuning: Tuning) -> jax.Array:
+    return update(net, Cues(cues.states, None), tuning)[1]
 
 
-def _settle(net: Modern, cues: _Cues, max_sweeps: Any, tuning: Tuning) -> tuple[jax.Array, ...]:
+def _settle(net: Modern, cues: Cues, max_sweeps: Any, tuning: Tuning) -> tuple[jax.Array, ...]:
     net, cues = lax.stop_gradient((net, cues))
 
     def step(loop: tuple) -> tuple:
         states, sweeps, converged, done = loop
-        new, _ = _update(net, cues._replace(states=states), tuning)
+        new, _ = update(net, cues._replace(states=states), tuning)
         size = abs(new - net.origin[None]).max(1) + 0.01 * abs(new).max(1)
         still = abs(new - states).max(1) <= _STILL * size
         return (
@@ -198,60 +188,4 @@ def _settle(net: Modern, cues: _Cues, max_sweeps: Any, tuning: Tuning) -> tuple[
     states, sweeps, converged, _ = lax.while_loop(
         lambda s: ~s[2].all() & (s[3] < max_sweeps), step, start
     )
-    return states, _energy(net, _Cues(states, None), None, tuning), sweeps, converged, no
-
-
-def _update(net: Modern, cues: _Cues, tuning: Tuning) -> tuple[jax.Array, jax.Array]:
-    """The next states, and the energy of these. The softmax runs over a chunk at a time."""
-    total, width = len(net.patterns), len(cues.states)
-    # Long patterns spend their time in the products, and short ones want their scores in cache.
-    room = tuning.tile_floats * min(32, ceil_div(net.size, 128) ** 2)
-    chunks = ceil_div(total, max(128, min(room, 2**26) // width))
-    size = ceil_div(total, chunks)
-    known = None if cues.clamp is None else cues.clamp.astype(jnp.float32)
-    queries = (cues.states - net.origin[None]) * (1 if known is None else known)
-    by_angle = net.similarity == "cosine"
-    queries = _unit(jnp, queries) if by_angle else queries
-
-    @partial(jax.checkpoint, prevent_cse=False)  # or a gradient would keep every score
-    def absorb(sums: tuple, chunk: jax.Array) -> tuple[tuple, None]:
-        first = jnp.minimum(chunk * size, total - size)
-        stored = lax.dynamic_slice_in_dim(net.patterns, first, size)
-        scores = matmul(queries, stored.T)
-        if net.similarity != "dot":
-            squares = (stored - net.origin[None]) ** 2
-            squares = squares.sum(1)[None] if known is None else matmul(known, squares.T)
-            scores = scores / _length(jnp, squares) if by_angle else scores - 0.5 * squares
-        places = first + jnp.arange(size)
-        is_new = (places >= chunk * size) & (places < (total if net.count is None else net.count))
-        scores = jnp.where(is_new[None], scores, -1e38)
-        top = lax.stop_gradient(jnp.maximum(sums[0], scores.max(1, keepdims=True)))
-        odds = jnp.exp(net.beta * (scores - top))
-        weight = odds.sum(1, keepdims=True)
-        if by_angle and known is None:
-            lengths = _length(jnp, squares)
-            parts = [weight, matmul(odds / lengths, stored), (odds * lengths).sum(1, keepdims=True)]
-        else:
-            parts = [weight, _mixed(odds, weight, stored)]
-        fading = jnp.exp(net.beta * (sums[0] - top))
-        return (top, *(fading * old + new for old, new in zip(sums[1:], parts, strict=True))), None
-
-    column = jnp.zeros((width, 1), jnp.float32)
-    nothing = (column - 1e38, column, 0 * queries, column)[: 3 + (by_angle and known is None)]
-    (top, odds, states, *lengths), _ = lax.scan(absorb, nothing, jnp.arange(chunks))
-    states = (_unit(jnp, states) * lengths[0] if lengths else states) / odds
-    own = 0 if by_angle else (queries * (0.5 * queries + net.origin[None])).sum(1)
-    energy = own - (top + jnp.log(odds) / net.beta)[:, 0]
-    return states if cues.clamp is None else jnp.where(cues.clamp, cues.states, states), energy
-
-
-def _mixed(odds: jax.Array, weight: jax.Array, stored: jax.Array) -> jax.Array:
-    """`odds @ stored`. Where each row's odds are all on one pattern, that is a mere look-up."""
-    if stored.shape[1] < 256:  # the product is then too cheap to be worth looking
-        return matmul(odds, stored)
-    largest = odds.max(1, keepdims=True)
-
-    def look_up() -> jax.Array:
-        return weight * stored[odds.argmax(1)]
-
-    return lax.cond((weight - largest < 1e-7).all(), look_up, lambda: matmul(odds, stored))
+    return states, _energy(net, Cues(states, None), None, tuning), sweeps, converged, no

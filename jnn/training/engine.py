@@ -12,6 +12,7 @@ import numpy as np
 from jax import Array, lax
 
 from jnn.backend import tuning_for
+from jnn.limits import bytes_of
 from jnn.meshes import as_in_first_process, gathered, placed
 from jnn.training.examples import padded
 from jnn.training.preparation import Setup
@@ -137,8 +138,7 @@ def member_bytes(trainer: Trainer, state: State, data: Data) -> int:
     """Roughly the memory that one run takes while it trains. `state` need only have shapes."""
     assert data.training is not None
     passing = _forward.eval_shape(trainer, state, data)
-    kept = sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves((state, passing)))
-    return 2 * kept + 4 * data.training.size
+    return 2 * bytes_of((state, passing)) + 4 * data.training.size
 
 
 def _convolves(trainer: Trainer, state: State, data: Data) -> bool:

@@ -32,6 +32,11 @@ class Examples(NamedTuple):
     def rows(self, chosen: Any) -> "Examples":
         return jax.tree.map(lambda array: array[chosen], self)
 
+    def rows_at_once(self, wanted: int, context: Context) -> int:
+        """The size of a batch. The nodes of one graph must stay together, and in order."""
+        is_one_graph = context.edges is not None and jax.tree.leaves(self.x)[0].ndim <= 2
+        return self.size if is_one_graph else min(int(wanted), self.size)
+
     def batch(self, context: Context, real: Array | None = None) -> tuple[Batch, Any]:
         """The examples as a batch, less those that are not `real`, and their total weight."""
         context = Context(context.key, context.edges, self.mask)
@@ -67,11 +72,6 @@ def checked_examples(examples: Examples, whose: str = "") -> Examples:
     if weights is not None and (weights.ndim != 1 or np.min(weights) < 0 or not np.any(weights)):
         raise ValueError(f"{whose}weights must be one number a row, none negative and not all zero")
     return examples
-
-
-def is_one_graph(x: Any, context: Context) -> bool:
-    """Whether the rows are the nodes of a graph, which must stay together and in order."""
-    return context.edges is not None and jax.tree.leaves(x)[0].ndim <= 2
 
 
 def schedule(order: Array, batch_size: int) -> tuple[Array, Array | None]:

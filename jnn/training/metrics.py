@@ -14,7 +14,7 @@ from jnn.gradients.methods import Batch, as_loss, checked_problem
 from jnn.layers.base import Layer, Params, output_of, require_layer
 from jnn.layers.context import Context, prepared
 from jnn.losses import Loss, ZeroOne, each_loss
-from jnn.training.examples import Examples, checked_examples, is_one_graph, padded, schedule
+from jnn.training.examples import Examples, checked_examples, padded, schedule
 
 Metrics = tuple[tuple[str, Loss], ...]
 Totals = dict[str, Array]
@@ -68,7 +68,7 @@ def scores(
         mean_loss = batch.average(each_loss(loss, outputs, batch.y))
         return totals_of(metrics, mean_loss, outputs, batch, weight)
 
-    size = examples.size if is_one_graph(examples.x, context) else min(batch_size, examples.size)
+    size = examples.rows_at_once(batch_size, context)
     return means_of(lax.map(of_batch, schedule(jnp.arange(examples.size), size)))
 
 
@@ -101,7 +101,7 @@ def predict(
     context = prepared(context)
     examples = checked_examples(Examples(x, mask=context.mask))
     model.check_input(examples.x)
-    size = examples.size if is_one_graph(examples.x, context) else min(batch_size, examples.size)
+    size = examples.rows_at_once(batch_size, context)
 
     def outputs_from(start: int) -> Any:
         part, _ = padded(examples.rows(slice(start, start + size)), size)

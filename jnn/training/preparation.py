@@ -13,10 +13,10 @@ from jnn.checks import require_count
 from jnn.gradients.methods import as_loss, checked_problem, chosen_method
 from jnn.layers.base import Layer, Params, require_layer
 from jnn.layers.context import Context, prepared
-from jnn.limits import require_memory
+from jnn.limits import bytes_of, require_memory
 from jnn.losses import Loss
 from jnn.meshes import flattened, gathered, placed
-from jnn.training.examples import Examples, Stream, checked_examples, is_one_graph
+from jnn.training.examples import Examples, Stream, checked_examples
 from jnn.training.metrics import as_metrics
 from jnn.training.trainer import Data, Step, Trainer
 
@@ -70,11 +70,8 @@ def set_up(
     require_layer("model", model)
     loss, context = as_loss(loss), prepared(options.get("context"))
     mesh = flattened(options.get("mesh"))
-    params, l2, metrics = (
-        gathered(options.get("params")),
-        options.get("l2", 0),
-        as_metrics(options.get("metrics", ())),
-    )
+    params, l2 = gathered(options.get("params")), options.get("l2", 0)
+    metrics = as_metrics(options.get("metrics", ()))
     shapes: list[Any] = [params]
 
     def check(examples: Examples) -> None:
@@ -95,8 +92,7 @@ def set_up(
         wanted = options.get("batch_size", 128)
         if wanted is not None:
             require_count("batch_size", wanted)
-        whole = wanted is None or is_one_graph(training.x, context)
-        batch_size = training.size if whole else min(int(wanted or 0), training.size)
+        batch_size = training.rows_at_once(wanted or training.size, context)
 
     validation = _validation(options, first)
     if validation is not None:
@@ -117,12 +113,7 @@ def set_up(
     arrays = Data(training, validation, Context(edges=context.edges))
     needed = sum(leaf.nbytes for leaf in jax.tree.leaves(arrays) if isinstance(leaf, np.ndarray))
     require_memory(needed, "a copy of the data", "give an iterable of batches")
-    weights = sum(
-        leaf.size * leaf.dtype.itemsize
-        for leaf in jax.tree.leaves(shapes[0])
-        if hasattr(leaf, "dtype")
-    )
-    require_memory(needed + 4 * weights, "training this model", "make it smaller")
+    require_memory(needed + 4 * bytes_of(shapes[0]), "training this model", "make it smaller")
     data = placed(jax.tree.map(aligned, arrays), mesh)
     example = first.rows(slice(batch_size)).x
     return Setup(trainer, data, stream, example, params, {"l2": float(l2)} if l2 else {}, mesh)

@@ -12,7 +12,7 @@ from jnn.backend import side_by_side, tuning_for
 from jnn.checks import as_key, real_array, require_choice, require_count, require_finite
 from jnn.estimates import mean_and_error
 from jnn.layers.base import Layer, Params
-from jnn.limits import require_memory
+from jnn.limits import bytes_of, require_memory
 from jnn.losses import Loss
 from jnn.meshes import gathered, outside_the_current_mesh
 from jnn.progress import progress_bar
@@ -109,9 +109,8 @@ def sweep(
         raise ValueError("sweep needs the data as arrays x and y, which its members share")
     axes = _checked_grid(grid or {}, optimizer)
     setup = set_up(model, loss, optimizer, x, y, epochs, options)
-    setup = setup._replace(
-        trainer=dataclasses.replace(setup.trainer, mesh=None)
-    )  # batches stay whole
+    # The mesh spreads the members, so each batch stays whole.
+    setup = setup._replace(trainer=dataclasses.replace(setup.trainer, mesh=None))
     shape = (*map(len, axes.values()), seeds)
     require_memory(64 * math.prod(shape), f"{math.prod(shape):,} runs", "make fewer")
     *places, seed_of = np.indices(shape).reshape(len(shape), -1)
@@ -126,10 +125,8 @@ def sweep(
     together = max(1, tuning.sweep_bytes // member_bytes(setup.trainer, one, setup.data))
     threads, devices = (tuning.threads, 1) if setup.mesh is None else (1, setup.mesh.size)
     groups = _equal_groups(len(seed_of), together * devices, threads, devices)
-    kept_bytes = sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(one.params))
-    require_memory(
-        2 * len(seed_of) * (kept_bytes + 4 * epochs), "the sweep's results", "make fewer runs"
-    )
+    needed = 2 * len(seed_of) * (bytes_of(one.params) + 4 * epochs)
+    require_memory(needed, "the sweep's results", "make fewer runs")
 
     def begin(members: np.ndarray) -> State:
         own = jax.tree.map(lambda values: values[members], (keys, settings))
