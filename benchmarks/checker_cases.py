@@ -10,7 +10,6 @@ import torch
 from torch.nn import functional
 
 import jnn
-from jnn.tables import by_path
 
 LOSS = jnn.losses.softmax_cross_entropy
 KINDS = ("ReLU", "max-pool", "dead units", "saturated units", "float32 parameters", "scaled loss")
@@ -45,14 +44,14 @@ class Case:
     def gradient(self, params: Any) -> Any:
         """The hand-written gradient, with the fault if there is one."""
         _, right = jnn.value_and_grad(self.model, LOSS, params, self.x, self.y, "manual")
-        leaves = {path: self.scale * np.asarray(leaf) for path, leaf in by_path(right).items()}
+        leaves = {path: self.scale * np.asarray(leaf) for path, leaf in _by_path(right).items()}
         if self.faulty_leaf:
             leaves[self.faulty_leaf] = self.spoil(leaves[self.faulty_leaf])
         return jax.tree.unflatten(jax.tree.structure(right), leaves.values())
 
     def torch_value(self, *leaves: torch.Tensor) -> torch.Tensor:
         """The same function, with the same fault in its backward."""
-        named = dict(zip(by_path(self.params), leaves, strict=True))
+        named = dict(zip(_by_path(self.params), leaves, strict=True))
         if self.faulty_leaf:
             named[self.faulty_leaf] = _Spoiled.apply(named[self.faulty_leaf], self.spoil)
         a = torch.from_numpy(self.x).double()
@@ -93,7 +92,7 @@ def _draw(kind: str, rng: np.random.Generator) -> Case:
 
 
 def _fault(case: Case, rng: np.random.Generator) -> tuple[str, Callable[[np.ndarray], np.ndarray]]:
-    shapes = {path: leaf.shape for path, leaf in by_path(case.params).items()}
+    shapes = {path: leaf.shape for path, leaf in _by_path(case.params).items()}
     leaf = {"transpose": _SQUARE, "0.1% in a small leaf": _SMALL, "one entry, 0.1%": _LARGE}.get(
         case.kind, str(rng.choice(list(shapes)))
     )
@@ -139,3 +138,11 @@ class _Spoiled(torch.autograd.Function):
     @staticmethod
     def backward(context: Any, *gradients: torch.Tensor) -> tuple[torch.Tensor, None]:
         return torch.from_numpy(context.spoil(gradients[0].numpy()).copy()), None
+
+
+def _by_path(params: Any) -> dict[str, Any]:
+    return {
+        f"{name}/{key}": params[name][key]
+        for name in sorted(params)
+        for key in sorted(params[name])
+    }
