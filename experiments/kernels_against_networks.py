@@ -47,14 +47,14 @@ def run(lab: Lab) -> Figure:
             seconds.append(time.perf_counter() - began)
         lab.record(name, examples=sizes, accuracy=scores, seconds=seconds)
         style: Any = {"color": jnn.plot.COLOURS[number], "marker": jnn.plot.MARKERS[number]}
-        accuracy.semilogx(sizes, scores, label=name, **style)
-        cost.loglog(sizes, seconds, **style)
+        accuracy.semilogx(sizes, scores, **style)
+        cost.loglog(sizes, seconds, label=name, **style)
         if lab.quick:
             lab.expect_at_least(f"{name} on noisy digits, against chance", 0.5, scores[-1])
         else:
             lab.expect_at_least(f"{name}: test accuracy", PUBLISHED[name], scores[-1], less=0.01)
             accuracy.plot(1.4 * sizes[-1], PUBLISHED[name], fillstyle="none", **style)
     accuracy.set(xlabel="training examples", ylabel="test accuracy", title="hollow: published")
-    accuracy.legend(frameon=False, loc="lower right")
+    cost.legend(frameon=False, loc="upper left")
     cost.set(xlabel="training examples", ylabel="seconds to compile, fit and predict")
     return figure
