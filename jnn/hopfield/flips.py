@@ -50,9 +50,8 @@ def settle_by_flips(
     tile = even_tile(len(states), min(2 * tuning.tile_cues, max(8, tuning.tile_floats // width)))
 
     def tagged_fields(dtype: Any, states: Rows) -> jax.Array:
-        return (whole_fields(couplings, states).astype(dtype) & -2) | (
-            bits.spin_rows(states, width) < 0
-        )
+        tags = bits.spin_rows(states, width) < 0
+        return (whole_fields(couplings, states).astype(dtype) & -2) | tags
 
     def some_flips(walk: _Walk, clamp: Rows | None) -> _Walk:
         free = None if clamp is None else bits.spin_rows(clamp, width) > 0
@@ -76,12 +75,10 @@ def settle_by_flips(
         return over_tiles(partial(walk_down, dtype), (states, clamp), group)
 
     short, long = partial(in_groups, np.int16), partial(in_groups, np.int32)
-    always_short = (
-        not isinstance(couplings, Matrix) and couplings.size * couplings.summary_size < SHORT
-    )
-    ends, energy, changing_sweeps = (
-        short() if always_short else lax.cond(table.is_short, short, long)
-    )
+    is_hebbian = not isinstance(couplings, Matrix)
+    always_short = is_hebbian and couplings.size * couplings.summary_size < SHORT
+    found = short() if always_short else lax.cond(table.is_short, short, long)
+    ends, energy, changing_sweeps = found
     sweeps = jnp.minimum(changing_sweeps + 1, max_sweeps).astype(jnp.int32)
     return ends, energy, sweeps, changing_sweeps < max_sweeps
 
@@ -92,18 +89,15 @@ def _next_flip(rows: jax.Array, free: Any, limit: jax.Array, walk: _Walk) -> _Wa
     size = _LANES * max(2, round(0.2 * width**0.5))  # as much is then spent on search as on misses
     unit = lax.rem(walk.time, np.int32(width))
     first = jnp.minimum(unit, width - size)
-    window = jax.vmap(
-        partial(lax.dynamic_slice_in_dim, slice_size=size, allow_negative_indices=False)
-    )
+    cut = partial(lax.dynamic_slice_in_dim, slice_size=size, allow_negative_indices=False)
+    window, passed = jax.vmap(cut), (unit - first).astype(dtype)[:, None]
     fields = window(walk.fields, first)
     fields = fields if free is None else jnp.where(window(free, first), fields, 0)
 
     def ranks(at: int) -> jax.Array:
         """Twice the steps ahead, plus the tag. Units behind and stable ones rank above all."""
         some, top = fields[:, at : at + _LANES], 8 * dtype.itemsize - 1
-        ahead = (
-            np.arange(at, at + _LANES, dtype=dtype)[None] - (unit - first).astype(dtype)[:, None]
-        )
+        ahead = np.arange(at, at + _LANES, dtype=dtype)[None] - passed
         stable = ~(some ^ (some << top)) >> top  # all ones where the sign and the tag agree
         return (2 * ahead | (some & 1) | stable).astype(f"u{dtype.itemsize}")
 

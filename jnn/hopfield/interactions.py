@@ -46,17 +46,14 @@ class Interacting(ByOverlaps):
             return summary, state, unstable(summary, state) & ~(first | (first - 1))
 
         def flip_by_flip() -> tuple[jax.Array, Words]:
-            return lax.while_loop(lambda s: s[2].any(), flip_next, (summary, decide.old, wanted))[
-                :2
-            ]
+            start = summary, decide.old, wanted
+            return lax.while_loop(lambda loop: loop[2].any(), flip_next, start)[:2]
 
         wanted, field = unstable(summary, decide.old), self._unit_field(summary)
         if field is None or tuning.products_are_cheap:
             return flip_by_flip()
-        busy = bits.count(wanted).max() >= _BUSY
-        return lax.cond(
-            busy, lambda: self.one_by_one(block, summary, decide, field, 1), flip_by_flip
-        )
+        one_by_one = partial(self.one_by_one, block, summary, decide, field, axis=1)
+        return lax.cond(bits.count(wanted).max() >= _BUSY, one_by_one, flip_by_flip)
 
     def _unit_field(self, summary: jax.Array) -> UnitField | None:
         """For a block that starts from `summary`, if there is a quick formula."""

@@ -126,10 +126,8 @@ def _settle(dynamics: Dynamics, cues: Cues, synchronous: bool, tuning: Tuning) -
         walk = couplings, dynamics.table, *cues, dynamics.max_sweeps, tuning
         (states, energy, sweeps, converged), cycled = settle_by_flips(*walk), no
     else:
-        (states, _, sweeps, converged, cycled), energy = (
-            _settle_by_sweeps(dynamics, cues, synchronous, tuning),
-            None,
-        )
+        end, energy = _settle_by_sweeps(dynamics, cues, synchronous, tuning), None
+        states, _, sweeps, converged, cycled = end
     energy = energy_of(couplings, states, tuning) if energy is None else energy
     return Settled(states, energy, sweeps, converged, cycled)
 

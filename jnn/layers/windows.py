@@ -82,16 +82,10 @@ class Windows(NamedTuple):
         count, rounds = self.grid[side], self.grid[side] + (size - 1) // stride
         edges = [(0, rounds * stride - n if a == axis else 0, 0) for a, n in enumerate(x.shape)]
         x = lax.pad(x, jnp.zeros((), x.dtype), edges)
-        phases = jnp.unstack(
-            x.reshape(*x.shape[:axis], rounds, stride, *x.shape[axis + 1 :]), axis=axis + 1
-        )
-        return jnp.stack(
-            [
-                lax.slice_in_dim(phases[i % stride], i // stride, i // stride + count, 1, axis)
-                for i in range(size)
-            ],
-            axis + 1,
-        )
+        x = x.reshape(*x.shape[:axis], rounds, stride, *x.shape[axis + 1 :])
+        phases, places = jnp.unstack(x, axis=axis + 1), (divmod(i, stride) for i in range(size))
+        pixels = [lax.slice_in_dim(phases[phase], at, at + count, 1, axis) for at, phase in places]
+        return jnp.stack(pixels, axis + 1)
 
     def _paste_axis(self, windows: Array, side: int, axis: int) -> Array:
         def spread(offset: int, pixels: Array) -> Array:
