@@ -106,4 +106,5 @@ def test_named_initializers_draw_what_jaxs_own_do(name):
     }[name]
     key, own = jax.random.key(3), jax.nn.initializers.variance_scaling(scale, mode, kind)
     found = jnn.Conv(7, (3, 2), initializer=name).init(key, np.ones((1, 4, 4, 5)))["kernel"]
-    np.testing.assert_array_equal(found, own(key, (3, 2, 5, 7), np.float32))
+    # Releases of JAX multiply by the deviation in different orders.
+    np.testing.assert_allclose(found, own(key, (3, 2, 5, 7), np.float32), rtol=3e-7)
