@@ -18,9 +18,8 @@ def split(
     the default unless `y` holds fractions or has more than one axis.
     """
     y = np.asarray(y)
-    if lengths := {len(leaf) for leaf in jax.tree.leaves(x, lambda n: isinstance(n, list))} - {
-        len(y)
-    }:
+    arrays, structure = jax.tree.flatten(x, lambda node: isinstance(node, list))
+    if lengths := set(map(len, arrays)) - {len(y)}:
         raise ValueError(f"y has {len(y):,} rows, but x {lengths.pop():,}")
     if not 0 < share < 1:
         raise ValueError(f"share must lie between 0 and 1, not {share}")
@@ -42,9 +41,7 @@ def split(
 
     def part(rows: np.ndarray) -> tuple[Any, np.ndarray]:
         rows = np.random.default_rng(seed + 1).permutation(rows)
-        return jax.tree.map(
-            lambda a: np.asarray(a)[rows], x, is_leaf=lambda n: isinstance(n, list)
-        ), y[rows]
+        return jax.tree.unflatten(structure, [np.asarray(a)[rows] for a in arrays]), y[rows]
 
     return part(order[~held]), part(order[held])
 

@@ -4,7 +4,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from jnn.bench import Results
-from jnn.plot.style import COLOURS, MARKERS, figure
+from jnn.plot.style import COLOURS, MARKERS, add_legend, figure
 
 
 def bench(*found: Results) -> Figure:
@@ -32,9 +32,5 @@ def bench(*found: Results) -> Figure:
         axes.set_yticks(
             np.arange(len(jobs)), jobs if axes is row[0] else [""] * len(jobs), parse_math=False
         )
-    legend = result.legend(
-        *row[0].get_legend_handles_labels(), loc="outside upper center", frameon=False
-    )
-    for text in legend.texts:
-        text.set_parse_math(False)
+    add_legend(result, *row[0].get_legend_handles_labels(), loc="outside upper center")
     return result

@@ -8,7 +8,7 @@ from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 
 from jnn.classic import Machine, Perceptron
-from jnn.plot.style import COLOURS, MARKERS, figure
+from jnn.plot.style import COLOURS, MARKERS, add_legend, figure
 
 
 def decision_regions(model: Any, x: Any, y: Any, axes: Axes | None = None) -> Figure:
@@ -100,11 +100,7 @@ def _weight_vector(axes: Axes, w: np.ndarray, b: float, x: np.ndarray) -> None:
 
 def _finished(axes: Axes) -> Figure:
     widths = np.ptp(axes.get_xlim()), np.ptp(axes.get_ylim())
-    axes.set_aspect(
-        "equal" if max(widths) < 3 * min(widths) else "auto"
-    )  # so w looks perpendicular
-    for text in axes.legend(
-        frameon=False, loc="upper left", bbox_to_anchor=(1, 1), fontsize=8
-    ).texts:
-        text.set_parse_math(False)
+    is_squarish = max(widths) < 3 * min(widths)
+    axes.set_aspect("equal" if is_squarish else "auto")  # so w looks perpendicular
+    add_legend(axes, loc="upper left", bbox_to_anchor=(1, 1), fontsize=8)
     return axes.figure  # type: ignore[return-value]

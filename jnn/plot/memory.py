@@ -10,7 +10,7 @@ from matplotlib.ticker import MaxNLocator
 from PIL import Image
 
 from jnn.hopfield import Trace
-from jnn.plot.style import COLOURS, as_picture, blank, show_state, styled
+from jnn.plot.style import COLOURS, add_legend, as_picture, blank, show_state, styled
 
 
 def recall(
@@ -57,7 +57,7 @@ def trace(steps: Trace, frames: int = 8) -> Figure:
     axes.plot(steps.changes[shown], steps.energy[shown], "o", label="shown above")
     axes.set(xlabel="changes made", ylabel="energy")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-    axes.legend(frameon=False)
+    add_legend(axes)
     return result
 
 

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from jnn import hopfield
-from jnn.plot.style import MARKERS, figure
+from jnn.plot.style import MARKERS, add_legend, figure
 
 
 def capacity(
@@ -39,8 +39,7 @@ def capacity(
         axes.axvline(limit, color="k", ls="--", lw=1.2, label=f"theory's limit, {limit:.3g}")
     axes.set(xlabel="load P/N", ylabel="overlap with the pattern", ylim=(-0.03, 1.03))
     axes.set_xlim(left=0)
-    for text in axes.legend(frameon=False, fontsize=8, loc="lower left").texts:
-        text.set_parse_math(False)
+    add_legend(axes, fontsize=8, loc="lower left")
     return axes.figure  # type: ignore[return-value]
 
 
@@ -52,7 +51,7 @@ def annealing(checked: Any, history: Any, final: Any, name: str = "energy") -> F
     way.fill_between(checked, history.min(0), history.max(0), alpha=0.25, label="range of restarts")
     way.set_xlabel("sweeps")
     way.set_ylabel(name, parse_math=False)
-    way.legend(frameon=False)
+    add_legend(way)
     ends.hist(final.astype(float), bins=min(25, len(np.unique(final)) + 1))
     ends.set_xlabel(f"best {name} of a restart", parse_math=False)
     ends.set_ylabel("restarts")

@@ -45,6 +45,12 @@ def styled(axes: Axes) -> Axes:
     return axes
 
 
+def add_legend(owner: Any, *entries: Any, **options: Any) -> None:
+    """To a figure or its axes. A user's label stays text, whatever dollar signs it holds."""
+    for text in owner.legend(*entries, frameon=False, **options).texts:
+        text.set_parse_math(False)
+
+
 def as_picture(state: Any, black: float, white: float) -> Image.Image:
     """A state in grey, or in colour if it has three channels. A vector is folded into a square."""
     state = np.asarray(state)

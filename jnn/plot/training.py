@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from jnn.estimates import mean_and_error
-from jnn.plot.style import COLOURS, figure
+from jnn.plot.style import COLOURS, add_legend, figure
 from jnn.training.runs import Run
 from jnn.training.sweeps import Sweep
 
@@ -90,4 +90,4 @@ def _label_epochs(axes: Any, name: str, **legend: Any) -> None:
     axes.set_xlabel("epoch")
     axes.set_ylabel(name, parse_math=False)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-    axes.legend(frameon=False, **legend)
+    add_legend(axes, **legend)
