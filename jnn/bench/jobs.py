@@ -78,7 +78,9 @@ def _recall(sizes: Sizes, dtype: str) -> Job:
     recall = partial(hopfield.recall, max_sweeps=sizes.sweeps)
     job = _memory_job(sizes, recall, lambda out: np.asarray(out.sweeps).sum(), "cues")
     if table_for(job.arguments[0].couplings, sizes.cues, sizes.sweeps, tuning_for()):
-        return _memory_job(sizes, recall, lambda _: sizes.cues, "cues, flip by flip")
+        first_fields = 2.0 * sizes.units * sizes.patterns * sizes.cues
+        description = f"{job.description}, flip by flip"
+        return job._replace(description=description, operations=lambda _: first_fields)
     return job
 
 
