@@ -4,8 +4,10 @@ from . import data as data
 from . import hopfield as hopfield
 from . import losses as losses
 from . import plot as plot
-from .flax_bridge import from_flax as from_flax
-from .flax_bridge import to_flax as to_flax
+from .bridges.flax import from_flax as from_flax
+from .bridges.flax import to_flax as to_flax
+from .core.timing import Timing as Timing
+from .core.timing import measure as measure
 from .gradients.backprop_check import check_backprop as check_backprop
 from .gradients.checker import check_gradient as check_gradient
 from .gradients.comparison import compare_methods as compare_methods
@@ -50,8 +52,6 @@ from .models import mlp as mlp
 from .models import summary as summary
 from .storage import load as load
 from .storage import save as save
-from .timing import Timing as Timing
-from .timing import measure as measure
 from .training.fitting import fit as fit
 from .training.metrics import evaluate as evaluate
 from .training.metrics import predict as predict

@@ -10,8 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jnn.checks import is_concrete, real_array, require_finite
-from jnn.specs import Spec
+from jnn.core.checks import is_concrete, real_array, require_finite
+from jnn.core.pytrees import Spec
 
 Shape = tuple[int, ...]
 

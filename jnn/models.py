@@ -6,7 +6,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from jnn.checks import require_count
+from jnn.core.checks import require_count
+from jnn.core.tables import Table
 from jnn.layers.activations import GELU, LeakyReLU, ReLU, activation_layer
 from jnn.layers.base import Layer, require_layer
 from jnn.layers.containers import Sequential
@@ -17,7 +18,6 @@ from jnn.layers.initializers import Initializer
 from jnn.layers.pooling import Flatten, MaxPool
 from jnn.layers.regularizers import Dropout, LocalResponseNorm
 from jnn.layers.watching import Log, watched
-from jnn.tables import Table
 
 
 def mlp(

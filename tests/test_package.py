@@ -33,7 +33,7 @@ def test_every_public_name_is_documented():
 def test_records_of_one_layout_never_share_compiled_code():
     import jax
 
-    from jnn.specs import Record
+    from jnn.core.pytrees import Record
 
     class One(Record):
         value: float

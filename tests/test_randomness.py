@@ -2,7 +2,7 @@ import jax
 import numpy as np
 import pytest
 
-from jnn.randomness import permutation
+from jnn.core.randomness import permutation
 
 
 def draw(count, size):

@@ -11,10 +11,10 @@ import numpy as np
 import optax
 
 from jnn import hopfield, losses
-from jnn.backend import tuning_for
+from jnn.core.devices import tuning_for
+from jnn.core.memory import require_memory
 from jnn.gradients.methods import value_and_grad
 from jnn.hopfield.flip_tables import table_for
-from jnn.limits import require_memory
 from jnn.models import mlp
 from jnn.training.engine import start
 from jnn.training.fitting import fit

@@ -6,9 +6,9 @@ import math
 from dataclasses import dataclass
 from pathlib import Path
 
+from jnn.core.tables import ShownAsTable, Table
+from jnn.core.timing import duration
 from jnn.data.text import opened
-from jnn.tables import ShownAsTable, Table
-from jnn.timing import duration
 
 _FORMAT = 1
 

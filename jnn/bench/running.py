@@ -14,12 +14,12 @@ import numpy as np
 from jax.experimental.compilation_cache import compilation_cache
 
 import jnn
-from jnn.backend import device_of
 from jnn.bench.jobs import JOBS, Job, Sizes
 from jnn.bench.results import Result, Results
-from jnn.checks import require_choice, require_count
-from jnn.progress import progress_bar
-from jnn.timing import measure
+from jnn.core.checks import require_choice, require_count
+from jnn.core.devices import device_of
+from jnn.core.progress import progress_bar
+from jnn.core.timing import measure
 
 # For each name, the dtype of the arrays and the precision of their products.
 PRECISIONS = {

@@ -8,11 +8,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jnn.backend import full_precision
-from jnn.checks import host_or_traced, is_concrete, real_array, require_finite
+from jnn.core.checks import host_or_traced, is_concrete, real_array, require_finite
+from jnn.core.devices import full_precision
+from jnn.core.pytrees import Record, Spec
 from jnn.layers.base import Params
 from jnn.layers.dense import Dense
-from jnn.specs import Record, Spec
 
 T = TypeVar("T")
 

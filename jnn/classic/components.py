@@ -7,11 +7,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jnn.backend import aligned
-from jnn.checks import require_count
 from jnn.classic.common import as_features, product, solved
 from jnn.classic.moments import centred, scatter
-from jnn.specs import Record
+from jnn.core.checks import require_count
+from jnn.core.devices import aligned
+from jnn.core.pytrees import Record
 
 
 class Components(Record):

@@ -8,10 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jnn.backend import full_precision
-from jnn.checks import as_key, real_array, require_count, require_finite, require_positive
-from jnn.randomness import drawn
-from jnn.specs import Record
+from jnn.core.checks import as_key, real_array, require_count, require_finite, require_positive
+from jnn.core.devices import full_precision
+from jnn.core.pytrees import Record
+from jnn.core.randomness import drawn
 
 _VALUES_AT_ONCE = 2**18
 

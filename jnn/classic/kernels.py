@@ -5,7 +5,7 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from jnn.specs import Record, static
+from jnn.core.pytrees import Record, static
 
 KERNELS = ("linear", "polynomial", "rbf")
 

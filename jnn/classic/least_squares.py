@@ -8,10 +8,10 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.linalg import cho_solve, solve_triangular
 
-from jnn.backend import aligned
-from jnn.checks import known_true, real_array, require_positive
 from jnn.classic.common import Linear, as_features, as_targets, solved
 from jnn.classic.moments import centred, scatter
+from jnn.core.checks import known_true, real_array, require_positive
+from jnn.core.devices import aligned
 
 
 class Regression(Linear):

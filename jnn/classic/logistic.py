@@ -12,7 +12,6 @@ from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
 
 from jnn import losses
-from jnn.checks import host_or_traced, require_count, require_positive
 from jnn.classic.common import (
     Classes,
     LinearClassifier,
@@ -21,6 +20,7 @@ from jnn.classic.common import (
     solved,
 )
 from jnn.classic.moments import centred, scatter
+from jnn.core.checks import host_or_traced, require_count, require_positive
 from jnn.layers.dense import affine
 
 _STEPS_PER_ROUND = 40

@@ -9,14 +9,20 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jnn.backend import side_by_side
-from jnn.checks import host_or_traced, is_concrete, require_choice, require_count, require_positive
 from jnn.classic.common import Classes, as_features, numbered, product, solved
 from jnn.classic.kernels import KERNELS, Kernel
 from jnn.classic.logistic import row_costs
 from jnn.classic.planes import solve_linear
 from jnn.classic.smo import Solution, solve_dual
-from jnn.specs import Record
+from jnn.core.checks import (
+    host_or_traced,
+    is_concrete,
+    require_choice,
+    require_count,
+    require_positive,
+)
+from jnn.core.devices import side_by_side
+from jnn.core.pytrees import Record
 
 _KERNEL_VALUES_AT_ONCE = 2**23
 

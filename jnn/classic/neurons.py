@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jnn.backend import matmul
-from jnn.checks import known_true, real_array, require_count, require_finite
-from jnn.specs import Record, static
+from jnn.core.checks import known_true, real_array, require_count, require_finite
+from jnn.core.devices import matmul
+from jnn.core.pytrees import Record, static
 
 
 class Circuit(Record):

@@ -5,10 +5,10 @@ from typing import Any
 import jax
 import numpy as np
 
-from jnn.backend import full_precision
 from jnn.classic.interior_point import solve_by_newton
 from jnn.classic.kernels import Kernel
 from jnn.classic.smo import Solution, solve_dual, violation
+from jnn.core.devices import full_precision
 
 _MOST_NEWTON_FEATURES = 2048
 

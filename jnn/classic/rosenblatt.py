@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jnn.backend import aligned
-from jnn.checks import (
+from jnn.classic.common import LinearClassifier, as_features, numbered, solved
+from jnn.core.checks import (
     as_key,
     is_concrete,
     real_array,
@@ -18,7 +18,7 @@ from jnn.checks import (
     require_finite,
     require_positive,
 )
-from jnn.classic.common import LinearClassifier, as_features, numbered, solved
+from jnn.core.devices import aligned
 
 
 class Perceptron(LinearClassifier):

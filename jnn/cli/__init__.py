@@ -18,7 +18,7 @@ from jnn.cli.maxcut import maxcut
 from jnn.cli.predict import predict
 from jnn.cli.recall import recall
 from jnn.cli.train import train
-from jnn.folders import cache_folder
+from jnn.core.folders import cache_folder
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (demo, recall, capacity, maxcut, gradcheck, train, predict, bench):

@@ -14,7 +14,7 @@ def demo(seed: Seed = 0, out: Out = Path("results/demo")) -> None:
     import numpy as np
 
     from jnn import hopfield
-    from jnn.timing import duration
+    from jnn.core.timing import duration
 
     out.mkdir(parents=True, exist_ok=True)
     noise_key, init_key = jax.random.split(jax.random.key(seed))

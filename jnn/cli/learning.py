@@ -9,8 +9,8 @@ import numpy as np
 import optax
 
 import jnn
-from jnn.checks import require_finite
 from jnn.cli.sources import Labelled
+from jnn.core.checks import require_finite
 from jnn.data.features import Predictor
 
 

@@ -24,7 +24,7 @@ def maxcut(
     import jax
     import numpy as np
 
-    from jnn.progress import progress_bar
+    from jnn.core.progress import progress_bar
 
     graph = jnn.data.read_graph(file)
     net = jnn.hopfield.from_max_cut(graph)

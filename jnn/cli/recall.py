@@ -63,7 +63,7 @@ def recall(
 
     from jnn import hopfield
     from jnn.cli import pictures
-    from jnn.progress import progress_bar
+    from jnn.core.progress import progress_bar
 
     build = builder(rule, degree=degree, margin=margin, beta=beta, similarity=similarity)
     folder, graded = out / "recalled", rule is Kind.MODERN

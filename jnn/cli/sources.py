@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jnn import data
-from jnn.checks import real_array, require_finite
+from jnn.core.checks import real_array, require_finite
 from jnn.data.arrays import is_idx
 from jnn.data.delimited import Columns
 from jnn.data.downloads import FASHION_CLASSES, SOURCES, by_name

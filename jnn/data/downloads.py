@@ -4,9 +4,9 @@ from pathlib import Path
 
 import numpy as np
 
-from jnn.checks import require_choice
+from jnn.core.checks import require_choice
+from jnn.core.folders import cache_folder
 from jnn.data.arrays import read_idx
-from jnn.folders import cache_folder
 
 _FILES = {
     "train": ("train-images-idx3-ubyte", "train-labels-idx1-ubyte"),

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from jnn.core.pytrees import Record
 from jnn.data.delimited import Columns, simplified
 from jnn.data.preparing import Standardizer
-from jnn.specs import Record
 
 MOST_CATEGORIES = 1000
 

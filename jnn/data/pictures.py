@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jnn.checks import real_array, require_finite
+from jnn.core.checks import real_array, require_finite
 from jnn.data.arrays import is_idx, read_idx, read_npy
 from jnn.data.bitmaps import read_bitmaps
 from jnn.data.images import SUFFIXES, Size, images_in, read_images, resized

@@ -5,8 +5,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from jnn.checks import real_array, require_finite
-from jnn.specs import Record
+from jnn.core.checks import real_array, require_finite
+from jnn.core.pytrees import Record
 
 
 def split(

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from jnn.checks import require_count
+from jnn.core.checks import require_count
 
 Task = tuple[np.ndarray, np.ndarray]
 

@@ -6,7 +6,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from jnn.backend import full_precision
+from jnn.core.devices import full_precision
+from jnn.core.tables import by_path
 from jnn.gradients.checker import (
     Leaves,
     Sources,
@@ -22,7 +23,6 @@ from jnn.layers.base import Layer, Params
 from jnn.layers.context import Context
 from jnn.layers.watching import Log, Visit, watched
 from jnn.losses import Loss, each_loss
-from jnn.tables import by_path
 
 _INPUT = "input"
 

@@ -9,12 +9,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jnn.backend import full_precision
-from jnn.checks import is_concrete
+from jnn.core.checks import is_concrete
+from jnn.core.devices import full_precision
+from jnn.core.tables import by_path
 from jnn.gradients.differences import EPS, Prober
 from jnn.gradients.reports import UNDECIDED, WRONG, LeafCheck, Report
 from jnn.gradients.verdicts import Case, agree, rms
-from jnn.tables import by_path
 
 Leaves = dict[str, Any]
 _NEEDS_VALUES = (

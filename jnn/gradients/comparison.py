@@ -7,14 +7,14 @@ from typing import Any
 import jax
 import numpy as np
 
-from jnn.backend import full_precision
+from jnn.core.devices import full_precision
+from jnn.core.tables import ShownAsTable, Table
+from jnn.core.timing import Timing, duration, measure
 from jnn.gradients.checker import in_float64
 from jnn.gradients.methods import Batch, Objective, checked_problem, compiled_value_and_grad
 from jnn.layers.base import Layer, Params
 from jnn.layers.context import Context
 from jnn.losses import Loss
-from jnn.tables import ShownAsTable, Table
-from jnn.timing import Timing, duration, measure
 
 
 @dataclass(frozen=True)

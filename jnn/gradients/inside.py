@@ -7,14 +7,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jnn.checks import is_concrete
+from jnn.core.checks import is_concrete
+from jnn.core.pytrees import Record, static
+from jnn.core.tables import ShownAsTable, Table, by_path
 from jnn.gradients.methods import Batch, Objective, checked_problem
 from jnn.layers.base import Layer, Params
 from jnn.layers.context import Context
 from jnn.layers.watching import Log, watched
 from jnn.losses import Loss
-from jnn.specs import Record, static
-from jnn.tables import ShownAsTable, Table, by_path
 
 
 class Signals(ShownAsTable, Record):

@@ -9,11 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jnn.checks import is_concrete, known_true, require_choice
+from jnn.core.checks import is_concrete, known_true, require_choice
+from jnn.core.tables import by_path
 from jnn.layers.base import Layer, Params, output_of, require_layer
 from jnn.layers.context import Context, prepared
 from jnn.losses import Loss, each_loss, lined_up
-from jnn.tables import by_path
 
 METHODS = ("auto", "autodiff", "manual")
 

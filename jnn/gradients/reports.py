@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from jnn.tables import ShownAsTable, Table
+from jnn.core.tables import ShownAsTable, Table
 
 WRONG, UNDECIDED = "WRONG", "UNDECIDED"
 

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jnn.backend import Tuning, matmul, tuning_for
-from jnn.checks import as_key, require_count, require_positive, require_share
+from jnn.core.checks import as_key, require_count, require_positive, require_share
+from jnn.core.devices import Tuning, matmul, tuning_for
 from jnn.hopfield import bits
 from jnn.hopfield.couplings import hollow
 from jnn.hopfield.explicit import Explicit, Matrix

@@ -9,8 +9,11 @@ from jax import lax
 from jax.tree_util import Partial
 from jaxtyping import Array, Float
 
-from jnn.backend import tuning_for
-from jnn.checks import as_key, host_or_traced, require_count
+from jnn.core.checks import as_key, host_or_traced, require_count
+from jnn.core.devices import tuning_for
+from jnn.core.memory import require_memory
+from jnn.core.pytrees import Record
+from jnn.core.sharding import flattened, outside_the_current_mesh
 from jnn.hopfield import bits, noise
 from jnn.hopfield.bits import Rows, Words
 from jnn.hopfield.chains import Bath, Chains, checked_temperatures, run_chains
@@ -19,9 +22,6 @@ from jnn.hopfield.couplings import Block, Couplings
 from jnn.hopfield.explicit import Sparse
 from jnn.hopfield.nets import Net, require_binary
 from jnn.hopfield.settling import Cues, Dynamics, settle
-from jnn.limits import require_memory
-from jnn.meshes import flattened, outside_the_current_mesh
-from jnn.specs import Record
 
 _CHECKS = 20
 

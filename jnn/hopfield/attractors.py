@@ -10,14 +10,20 @@ import numpy as np
 from jax import lax
 from scipy.special import softmax
 
-from jnn.backend import matmul, tuning_for
-from jnn.checks import is_concrete, require_choice, require_count, require_positive, require_share
+from jnn.core.checks import (
+    is_concrete,
+    require_choice,
+    require_count,
+    require_positive,
+    require_share,
+)
+from jnn.core.devices import matmul, tuning_for
+from jnn.core.pytrees import Record, static
 from jnn.hopfield import bits
 from jnn.hopfield.nets import Net, require_binary
 from jnn.hopfield.settling import Cues, Dynamics, energy_of, settle
 from jnn.hopfield.states import Shape, divide, pack_patterns, pack_states
 from jnn.hopfield.tiles import over_tiles
-from jnn.specs import Record, static
 
 MOST_UNITS = 20
 

@@ -13,8 +13,8 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
-from jnn.checks import AnyArray
-from jnn.randomness import drawn
+from jnn.core.checks import AnyArray
+from jnn.core.randomness import drawn
 
 WORD = 32
 Words = UInt32[Array, "words batch"]

@@ -10,14 +10,14 @@ from jax import lax
 from jax.sharding import Mesh
 from jaxtyping import Array, Float, Int
 
-from jnn.backend import Tuning
-from jnn.checks import AnyArray, known_true, real_array
+from jnn.core.checks import AnyArray, known_true, real_array
+from jnn.core.devices import Tuning
+from jnn.core.sharding import over_rows
 from jnn.hopfield import bits, noise
 from jnn.hopfield.bits import Rows, Words
 from jnn.hopfield.couplings import Couplings, Units
 from jnn.hopfield.sweeps import route, sweep, tile_size, uncoupled_route, useful_threads
 from jnn.hopfield.tiles import over_tiles
-from jnn.meshes import over_rows
 
 
 class Bath(NamedTuple):

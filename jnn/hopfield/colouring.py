@@ -4,8 +4,8 @@ import itertools
 
 import numpy as np
 
-from jnn.backend import Tuning
-from jnn.checks import is_concrete
+from jnn.core.checks import is_concrete
+from jnn.core.devices import Tuning
 from jnn.hopfield.bits import WORD
 from jnn.hopfield.explicit import Sparse
 

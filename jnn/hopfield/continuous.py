@@ -11,8 +11,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
-from jnn.backend import Tuning, aligned, matmul, tuning_for
-from jnn.checks import (
+from jnn.core.checks import (
     host_or_traced,
     known_true,
     real_array,
@@ -21,12 +20,13 @@ from jnn.checks import (
     require_finite,
     require_positive,
 )
+from jnn.core.devices import Tuning, aligned, matmul, tuning_for
+from jnn.core.pytrees import Record, static
+from jnn.core.sharding import flattened, outside_the_current_mesh, over_rows
 from jnn.hopfield.bits import ceil_div
 from jnn.hopfield.softmax_update import Cues, unit_rows, update
 from jnn.hopfield.states import Shape, batch_shape, checked_patterns, clamp_rows
 from jnn.hopfield.tiles import even_tile, over_tiles
-from jnn.meshes import flattened, outside_the_current_mesh, over_rows
-from jnn.specs import Record, static
 
 SIMILARITIES = ("euclidean", "dot", "cosine")
 _STILL = 1e-5

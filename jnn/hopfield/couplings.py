@@ -8,10 +8,10 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Int
 
-from jnn.backend import Tuning, matmul
+from jnn.core.devices import Tuning, matmul
+from jnn.core.pytrees import Record, static
 from jnn.hopfield import bits
 from jnn.hopfield.bits import Words
-from jnn.specs import Record, static
 
 EXACT = 2**24
 """float32 holds every whole number up to here."""

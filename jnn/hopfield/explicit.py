@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Int
 
-from jnn.backend import matmul
+from jnn.core.devices import matmul
 from jnn.hopfield import bits
 from jnn.hopfield.bits import Words
 from jnn.hopfield.couplings import Block, Couplings, Units

@@ -12,8 +12,8 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int, Int16
 
-from jnn.backend import Tuning, matmul
-from jnn.checks import is_concrete
+from jnn.core.checks import is_concrete
+from jnn.core.devices import Tuning, matmul
 from jnn.hopfield import bits
 from jnn.hopfield.bits import Rows
 from jnn.hopfield.couplings import Couplings

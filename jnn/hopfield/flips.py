@@ -13,7 +13,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Int
 
-from jnn.backend import Tuning
+from jnn.core.devices import Tuning
 from jnn.hopfield import bits
 from jnn.hopfield.bits import Rows
 from jnn.hopfield.couplings import Couplings

@@ -9,13 +9,13 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Int
 
-from jnn.backend import Tuning, matmul
+from jnn.core.devices import Tuning, matmul
+from jnn.core.pytrees import static
 from jnn.hopfield import bits
 from jnn.hopfield.bits import Words
 from jnn.hopfield.couplings import EXACT, Block, Choice, Units
 from jnn.hopfield.pattern_space import ByOverlaps, UnitField, column_sums
 from jnn.hopfield.states import divide
-from jnn.specs import static
 
 _EPS = float(np.finfo(np.float32).eps)
 _BUSY = 3

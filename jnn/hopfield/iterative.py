@@ -8,8 +8,8 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
-from jnn.backend import matmul
-from jnn.checks import host_or_traced
+from jnn.core.checks import host_or_traced
+from jnn.core.devices import matmul
 from jnn.hopfield.couplings import hollow
 
 Weights = Float[Array, "units units"]

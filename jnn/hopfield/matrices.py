@@ -9,12 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 import scipy.sparse
 
-from jnn.checks import host_or_traced, real_array, require_finite
+from jnn.core.checks import host_or_traced, real_array, require_finite
+from jnn.core.memory import require_memory
 from jnn.hopfield.couplings import EXACT
 from jnn.hopfield.explicit import SLOTS_AT_ONCE, Explicit, Matrix, Sparse
 from jnn.hopfield.nets import Net
 from jnn.hopfield.states import Shape
-from jnn.limits import require_memory
 
 _ROUNDING = 4 * float(np.finfo(np.float32).eps)
 

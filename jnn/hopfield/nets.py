@@ -7,14 +7,14 @@ from typing import Any
 import jax
 from jaxtyping import Array, Float
 
-from jnn.backend import tuning_for
+from jnn.core.devices import tuning_for
+from jnn.core.memory import require_memory
+from jnn.core.pytrees import Record, static
 from jnn.hopfield.bits import Rows
 from jnn.hopfield.continuous import Modern
 from jnn.hopfield.couplings import Couplings
 from jnn.hopfield.settling import energy_of
 from jnn.hopfield.states import Shape, pack_states
-from jnn.limits import require_memory
-from jnn.specs import Record, static
 
 Rule = str | Callable[[Any], Any]
 

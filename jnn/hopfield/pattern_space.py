@@ -10,7 +10,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Int
 
-from jnn.backend import Tuning, matmul
+from jnn.core.devices import Tuning, matmul
 from jnn.hopfield import bits
 from jnn.hopfield.bits import Words
 from jnn.hopfield.couplings import EXACT, Block, Choice, Couplings, Units, hollow

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import scipy.sparse
 
-from jnn.checks import host_or_traced
+from jnn.core.checks import host_or_traced
 from jnn.hopfield.matrices import as_square, checked_matrix
 from jnn.hopfield.nets import Net
 

@@ -8,17 +8,17 @@ import jax
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from jnn.backend import Tuning, tuning_for
-from jnn.checks import as_key, is_concrete, real_array, require_choice, require_count
+from jnn.core.checks import as_key, is_concrete, real_array, require_choice, require_count
+from jnn.core.devices import Tuning, tuning_for
+from jnn.core.memory import require_memory
+from jnn.core.pytrees import Record
+from jnn.core.sharding import flattened, outside_the_current_mesh
 from jnn.hopfield import bits
 from jnn.hopfield.continuous import Modern
 from jnn.hopfield.nets import Net, require_net
 from jnn.hopfield.settling import Cues, Dynamics, Settled, settle
 from jnn.hopfield.states import Shape, pack_clamp, pack_states
 from jnn.hopfield.sweeps import useful_threads
-from jnn.limits import require_memory
-from jnn.meshes import flattened, outside_the_current_mesh
-from jnn.specs import Record
 
 UPDATES = ("sequential", "random", "synchronous")
 

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jnn.checks import (
+from jnn.core.checks import (
     host_or_traced,
     known_true,
     real_array,
@@ -19,6 +19,7 @@ from jnn.checks import (
     require_count,
     require_positive,
 )
+from jnn.core.memory import require_memory
 from jnn.hopfield import bits, iterative
 from jnn.hopfield.continuous import Modern, modern
 from jnn.hopfield.couplings import EXACT, Couplings
@@ -28,7 +29,6 @@ from jnn.hopfield.matrices import checked_matrix
 from jnn.hopfield.nets import Net, Rule, require_net
 from jnn.hopfield.pattern_space import Hebb, Projection
 from jnn.hopfield.states import Shape, batch_shape, pack_patterns, pack_states
-from jnn.limits import require_memory
 
 
 def store(patterns: Any, rule: Rule = "hebb", **options: Any) -> Net:

@@ -9,8 +9,11 @@ import numpy as np
 from jax.tree_util import Partial
 from jaxtyping import Array, Float
 
-from jnn.backend import tuning_for
-from jnn.checks import as_key, host_or_traced, require_choice, require_count
+from jnn.core.checks import as_key, host_or_traced, require_choice, require_count
+from jnn.core.devices import tuning_for
+from jnn.core.memory import require_memory
+from jnn.core.pytrees import Record
+from jnn.core.sharding import flattened, outside_the_current_mesh
 from jnn.hopfield import bits, noise
 from jnn.hopfield.bits import Words
 from jnn.hopfield.chains import Bath, Chains, checked_temperatures, run_chains
@@ -18,9 +21,6 @@ from jnn.hopfield.nets import Net, require_binary, stored_patterns
 from jnn.hopfield.retrieval import UPDATES
 from jnn.hopfield.settling import energy_of
 from jnn.hopfield.states import Shape, divide, pack_clamp, pack_states
-from jnn.limits import require_memory
-from jnn.meshes import flattened, outside_the_current_mesh
-from jnn.specs import Record
 
 
 class Samples(Record):

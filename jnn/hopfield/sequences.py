@@ -10,12 +10,12 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
-from jnn.backend import matmul
-from jnn.checks import host_or_traced, require_choice, require_count
+from jnn.core.checks import host_or_traced, require_choice, require_count
+from jnn.core.devices import matmul
+from jnn.core.memory import require_memory
 from jnn.hopfield import bits
 from jnn.hopfield.pattern_space import whole_product
 from jnn.hopfield.states import pack_patterns, pack_states
-from jnn.limits import require_memory
 
 
 def replay(

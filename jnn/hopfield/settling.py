@@ -10,15 +10,15 @@ from jax import lax
 from jax.sharding import Mesh
 from jaxtyping import Array, Bool, Float, Int
 
-from jnn.backend import Tuning
-from jnn.checks import is_concrete
+from jnn.core.checks import is_concrete
+from jnn.core.devices import Tuning
+from jnn.core.sharding import over_rows
 from jnn.hopfield.bits import Rows
 from jnn.hopfield.couplings import Couplings
 from jnn.hopfield.flip_tables import Table, table_for
 from jnn.hopfield.flips import settle_by_flips
 from jnn.hopfield.sweeps import route, sweep, tile_size, useful_threads
 from jnn.hopfield.tiles import over_chosen, over_tiles
-from jnn.meshes import over_rows
 
 
 class Dynamics(NamedTuple):

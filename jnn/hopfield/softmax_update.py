@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float
 
-from jnn.backend import Tuning, matmul
+from jnn.core.devices import Tuning, matmul
 from jnn.hopfield.bits import ceil_div
 
 if TYPE_CHECKING:

@@ -9,8 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jnn.backend import tuning_for
-from jnn.checks import (
+from jnn.core.checks import (
     AnyArray,
     as_key,
     is_concrete,
@@ -19,10 +18,11 @@ from jnn.checks import (
     require_finite,
     require_share,
 )
+from jnn.core.devices import tuning_for
+from jnn.core.memory import require_memory
+from jnn.core.randomness import drawn
 from jnn.hopfield import bits
 from jnn.hopfield.tiles import even_tile, over_tiles
-from jnn.limits import require_memory
-from jnn.randomness import drawn
 
 Shape = tuple[int, ...]
 

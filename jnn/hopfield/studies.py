@@ -9,19 +9,19 @@ import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
 
-from jnn.backend import matmul
-from jnn.checks import as_key, real_array, require_count, require_finite, require_share
-from jnn.estimates import Estimate, mean_and_error
+from jnn.core.checks import as_key, real_array, require_count, require_finite, require_share
+from jnn.core.devices import matmul
+from jnn.core.estimates import Estimate, mean_and_error
+from jnn.core.memory import require_memory
+from jnn.core.progress import progress_bar
+from jnn.core.pytrees import Record, static
+from jnn.core.tables import ShownAsTable, Table
 from jnn.hopfield.continuous import Modern
 from jnn.hopfield.nets import Net
 from jnn.hopfield.retrieval import recall
 from jnn.hopfield.rules import store
 from jnn.hopfield.sampling import sample
 from jnn.hopfield.states import corrupt
-from jnn.limits import require_memory
-from jnn.progress import progress_bar
-from jnn.specs import Record, static
-from jnn.tables import ShownAsTable, Table
 
 
 class Capacity(ShownAsTable, Record):

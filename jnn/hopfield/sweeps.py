@@ -8,11 +8,11 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Int
 
-from jnn.backend import Tuning
+from jnn.core.devices import Tuning
+from jnn.core.randomness import permutation
 from jnn.hopfield import bits
 from jnn.hopfield.bits import WORD, Words, ceil_div
 from jnn.hopfield.couplings import Block, Choice, Couplings, Units
-from jnn.randomness import permutation
 
 Thresholds = Callable[[Units, Words], jax.Array]
 """From a block's units and their states to the field that each must reach to become +1."""

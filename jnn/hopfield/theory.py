@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import optimize, special
 
-from jnn.checks import require_count
+from jnn.core.checks import require_count
 
 # On these smooth and fast-decaying densities, an even grid is exact to rounding.
 _NORMAL = np.linspace(-9, 9, 145)

@@ -7,12 +7,12 @@ import jax
 import numpy as np
 from jaxtyping import Float, Int
 
-from jnn.checks import as_key, is_concrete, require_count
+from jnn.core.checks import as_key, is_concrete, require_count
+from jnn.core.pytrees import Record
+from jnn.core.randomness import permutation
 from jnn.hopfield.continuous import Modern
 from jnn.hopfield.nets import Net, energy
 from jnn.hopfield.retrieval import recall
-from jnn.randomness import permutation
-from jnn.specs import Record
 
 _MOST_VALUES = 2**29
 _STATES_PER_CALL = 64  # one size, so that traces of any length share a compilation

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jnn.checks import require_choice
+from jnn.core.checks import require_choice
 from jnn.layers.base import Layer, Params
 from jnn.layers.context import Context
 

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jnn.checks import require_count
+from jnn.core.checks import require_count
 from jnn.layers.activations import softmax_backward
 from jnn.layers.base import Layer, Params, require_axes, require_width
 from jnn.layers.context import Context, sequence_mask

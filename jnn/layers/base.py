@@ -7,8 +7,8 @@ from typing import Any, ClassVar, Self
 
 import jax
 
+from jnn.core.pytrees import Spec
 from jnn.layers.context import Context, prepared
-from jnn.specs import Spec
 
 Params = dict[str, Any]
 

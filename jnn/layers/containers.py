@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jnn.checks import as_key
+from jnn.core.checks import as_key
 from jnn.layers.activations import Identity
 from jnn.layers.base import Layer, Params, require_layer
 from jnn.layers.context import SHAPES_ONLY, Context

@@ -7,8 +7,8 @@ import jax
 import numpy as np
 from jaxtyping import Array, Bool, Int
 
-from jnn.checks import as_key, host_or_traced, is_concrete, real_array
-from jnn.specs import Record, static
+from jnn.core.checks import as_key, host_or_traced, is_concrete, real_array
+from jnn.core.pytrees import Record, static
 
 
 class Edges(Record):

@@ -6,8 +6,8 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jnn.backend import tuning_for
-from jnn.checks import require_count
+from jnn.core.checks import require_count
+from jnn.core.devices import tuning_for
 from jnn.layers.bands import Bands
 from jnn.layers.base import Layer, Params, require_width
 from jnn.layers.context import Context

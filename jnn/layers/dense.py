@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jnn.checks import is_concrete, require_count
+from jnn.core.checks import is_concrete, require_count
 from jnn.layers.base import Layer, Params, require_width
 from jnn.layers.context import Context
 from jnn.layers.initializers import Initializer, affine_params, sampler

@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jnn.randomness import drawn
+from jnn.core.randomness import drawn
 
 Initializer = str | tuple[float, float] | Callable[..., jax.Array]
 """`"glorot"`, `"he"`, `"lecun"`, a range `(low, high)`, or `f(key, shape, dtype)`."""

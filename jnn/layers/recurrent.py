@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jnn.checks import require_count
+from jnn.core.checks import require_count
 from jnn.layers.base import Layer, Params, require_axes, require_width
 from jnn.layers.context import Context, sequence_mask
 from jnn.layers.dense import affine, affine_gradients

@@ -5,12 +5,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jnn.checks import require_count
+from jnn.core.checks import require_count
+from jnn.core.randomness import drawn
 from jnn.layers.activations import as_float
 from jnn.layers.base import Layer, Params, require_width
 from jnn.layers.context import Context
 from jnn.layers.dense import add_bias, as_rows, bias_gradient
-from jnn.randomness import drawn
 
 
 class Dropout(Layer):

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jnn.checks import require_count
+from jnn.core.checks import require_count
 from jnn.layers.base import Layer, require_axes
 
 Size = int | tuple[int, int]

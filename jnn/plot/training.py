@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from jnn.estimates import mean_and_error
+from jnn.core.estimates import mean_and_error
 from jnn.plot.style import COLOURS, add_legend, figure
 from jnn.training.runs import Run
 from jnn.training.sweeps import Sweep

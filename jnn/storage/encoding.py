@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jnn.specs import Record, Spec
+from jnn.core.pytrees import Record, Spec
 
 # Importing these defines, and so registers, every class of jnn's that a file may name.
 _HOMES = (

@@ -13,8 +13,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jnn.meshes import all_processes_agree
-from jnn.specs import Spec
+from jnn.core.pytrees import Spec
+from jnn.core.sharding import all_processes_agree
 from jnn.storage import load, save
 from jnn.storage.encoding import descendants, encode
 from jnn.training.examples import Examples

@@ -11,9 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jnn.backend import tuning_for
-from jnn.limits import bytes_of
-from jnn.meshes import as_in_first_process, gathered, placed
+from jnn.core.devices import tuning_for
+from jnn.core.memory import bytes_of
+from jnn.core.sharding import as_in_first_process, gathered, placed
 from jnn.training.examples import padded
 from jnn.training.preparation import Setup
 from jnn.training.trainer import Data, Logged, State, Trainer

@@ -9,11 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jnn.checks import real_array, require_finite
+from jnn.core.checks import real_array, require_finite
+from jnn.core.sharding import gathered
+from jnn.core.tables import by_path
 from jnn.gradients.methods import Batch
 from jnn.layers.context import Context
-from jnn.meshes import gathered
-from jnn.tables import by_path
 
 
 class Examples(NamedTuple):

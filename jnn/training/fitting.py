@@ -7,11 +7,11 @@ from typing import Any, Unpack
 import jax
 import optax
 
-from jnn.checks import as_key, require_count
+from jnn.core.checks import as_key, require_count
+from jnn.core.progress import progress_bar
+from jnn.core.sharding import outside_the_current_mesh
 from jnn.layers.base import Layer
 from jnn.losses import Loss
-from jnn.meshes import outside_the_current_mesh
-from jnn.progress import progress_bar
 from jnn.training.checkpoints import Checkpoint
 from jnn.training.engine import Engine, start
 from jnn.training.preparation import Options, set_up

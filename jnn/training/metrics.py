@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jnn.checks import require_choice, require_count
+from jnn.core.checks import require_choice, require_count
 from jnn.gradients.methods import Batch, as_loss, checked_problem
 from jnn.layers.base import Layer, Params, output_of, require_layer
 from jnn.layers.context import Context, prepared

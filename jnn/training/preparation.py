@@ -8,14 +8,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
 
-from jnn.backend import aligned
-from jnn.checks import require_count
+from jnn.core.checks import require_count
+from jnn.core.devices import aligned
+from jnn.core.memory import bytes_of, require_memory
+from jnn.core.sharding import flattened, gathered, placed
 from jnn.gradients.methods import as_loss, checked_problem, chosen_method
 from jnn.layers.base import Layer, Params, require_layer
 from jnn.layers.context import Context, prepared
-from jnn.limits import bytes_of, require_memory
 from jnn.losses import Loss
-from jnn.meshes import flattened, gathered, placed
 from jnn.training.examples import Examples, Stream, checked_examples
 from jnn.training.metrics import as_metrics
 from jnn.training.trainer import Data, Step, Trainer

@@ -5,10 +5,10 @@ from typing import Any
 import jax
 import numpy as np
 
+from jnn.core.pytrees import Record
+from jnn.core.sharding import gathered
 from jnn.layers.base import Layer, Params
 from jnn.layers.context import Context
-from jnn.meshes import gathered
-from jnn.specs import Record
 from jnn.training.metrics import predict
 from jnn.training.trainer import Logged, State
 

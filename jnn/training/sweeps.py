@@ -8,16 +8,16 @@ from typing import Any, Unpack
 import jax
 import numpy as np
 
-from jnn.backend import side_by_side, tuning_for
-from jnn.checks import as_key, real_array, require_choice, require_count, require_finite
-from jnn.estimates import mean_and_error
+from jnn.core.checks import as_key, real_array, require_choice, require_count, require_finite
+from jnn.core.devices import side_by_side, tuning_for
+from jnn.core.estimates import mean_and_error
+from jnn.core.memory import bytes_of, require_memory
+from jnn.core.progress import progress_bar
+from jnn.core.pytrees import Record
+from jnn.core.sharding import gathered, outside_the_current_mesh
+from jnn.core.tables import ShownAsTable, Table
 from jnn.layers.base import Layer, Params
-from jnn.limits import bytes_of, require_memory
 from jnn.losses import Loss
-from jnn.meshes import gathered, outside_the_current_mesh
-from jnn.progress import progress_bar
-from jnn.specs import Record
-from jnn.tables import ShownAsTable, Table
 from jnn.training.engine import Engine, member_bytes, start
 from jnn.training.preparation import Options, Setup, set_up
 from jnn.training.runs import Run, loss_first

@@ -9,13 +9,13 @@ import optax
 from jax import Array, lax
 from jax.sharding import Mesh
 
+from jnn.core.pytrees import Spec
+from jnn.core.randomness import permutation
+from jnn.core.sharding import placed
 from jnn.gradients.methods import Objective
 from jnn.layers.base import Layer, Params
 from jnn.layers.context import Context
 from jnn.losses import Loss
-from jnn.meshes import placed
-from jnn.randomness import permutation
-from jnn.specs import Spec
 from jnn.training.examples import Examples, schedule
 from jnn.training.metrics import Metrics, Totals, means_of, scores, totals_of
 

@@ -9,8 +9,9 @@ import pytest
 import scipy.sparse
 
 import jnn
-from jnn import backend, classic, hopfield
+from jnn import classic, hopfield
 from jnn.classic import factors, interior_point, kernels, smo
+from jnn.core import devices
 from jnn.training import engine, preparation
 from tests.hopfield.oracle import spins
 
@@ -80,7 +81,7 @@ def are_exact(found):
 
 @pytest.fixture(autouse=True)
 def tuned_for_an_accelerator(monkeypatch):
-    monkeypatch.setattr(backend, "CPU", backend.ACCELERATOR)
+    monkeypatch.setattr(devices, "CPU", devices.ACCELERATOR)
 
 
 @pytest.mark.parametrize("name", EXACT)

@@ -5,7 +5,8 @@ import jax
 import numpy as np
 import pytest
 
-from jnn import backend, hopfield
+from jnn import hopfield
+from jnn.core import devices
 from tests.hopfield.oracle import noisy, spins
 
 PATTERNS = spins(0, 6, 7, 9)
@@ -45,9 +46,9 @@ def test_vmap_over_clamps_alone():
 
 
 @pytest.mark.parametrize("rule", RULES)
-@pytest.mark.parametrize("tuning", [backend.CPU, backend.ACCELERATOR])
+@pytest.mark.parametrize("tuning", [devices.CPU, devices.ACCELERATOR])
 def test_store_and_recall_under_vmap_over_pattern_sets(rule, tuning, monkeypatch):
-    monkeypatch.setattr(backend, "CPU", tuning)
+    monkeypatch.setattr(devices, "CPU", tuning)
     sets = spins(3, 3, 6, 7, 9)
     sets[1, 1] = sets[1, 0]
 
@@ -91,7 +92,7 @@ def test_the_gradient_of_the_energy_for_the_weights_is_hebbian():
 @pytest.mark.parametrize("platform", ["cuda", "tpu"])
 @pytest.mark.parametrize("rule", RULES)
 def test_lowers_for_accelerators_with_every_product_at_full_precision(platform, rule, monkeypatch):
-    monkeypatch.setattr(backend, "CPU", backend.ACCELERATOR)
+    monkeypatch.setattr(devices, "CPU", devices.ACCELERATOR)
     recall = jax.jit(partial(hopfield.recall, update="random", key=jax.random.key(0)))
     exported = jax.export.export(recall, platforms=[platform])(hopfield.store(PATTERNS, rule), CUES)
     products = re.findall(r"stablehlo\.dot_general.*", exported.mlir_module())

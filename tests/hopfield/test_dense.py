@@ -6,7 +6,8 @@ import jax
 import numpy as np
 import pytest
 
-from jnn import backend, hopfield
+from jnn import hopfield
+from jnn.core import devices
 from tests.hopfield.oracle import by_energy_difference, noisy, spins
 
 KINDS = {
@@ -37,7 +38,7 @@ def test_recall_equals_the_exact_loop_and_energy_never_rises(kind):
 
 @pytest.mark.parametrize("wrong", [0, 8], ids=["by products", "unit by unit"])
 def test_degree_three_keeps_ties_among_terms_far_past_float32(wrong, monkeypatch):
-    monkeypatch.setattr(backend, "CPU", dataclasses.replace(backend.CPU, products_are_cheap=False))
+    monkeypatch.setattr(devices, "CPU", dataclasses.replace(devices.CPU, products_are_cheap=False))
     base = spins(0, 6001)
     near = np.where(np.random.default_rng(1).random((12, 6001)) < 0.02, -base, base)
     patterns = np.concatenate([near, near, spins(2, 1, 6001)])

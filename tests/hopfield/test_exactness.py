@@ -7,10 +7,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jnn import backend, hopfield
+from jnn import hopfield
+from jnn.core import devices
+from jnn.core.randomness import permutation
 from jnn.hopfield import bits
 from jnn.hopfield.couplings import Block
-from jnn.randomness import permutation
 from tests.hopfield.oracle import assert_same, hebb, noisy, settle, spins
 
 seeds = st.integers(0, 2**31)
@@ -118,13 +119,13 @@ def test_large_correlated_recall_equals_a_loop_over_overlaps():
 @pytest.mark.parametrize(
     "tuning",
     [
-        backend.ACCELERATOR,
-        dataclasses.replace(backend.CPU, threads=1, tile_cues=16),
-        dataclasses.replace(backend.CPU, threads=3),
+        devices.ACCELERATOR,
+        dataclasses.replace(devices.CPU, threads=1, tile_cues=16),
+        dataclasses.replace(devices.CPU, threads=3),
     ],
 )
 def test_no_tuning_changes_a_result(tuning, monkeypatch):
-    monkeypatch.setattr(backend, "CPU", tuning)
+    monkeypatch.setattr(devices, "CPU", tuning)
     patterns = spins(0, 70, 601)
     cues, clamp = noisy(1, patterns, 101, 0.3), spins(2, 101, 601) + spins(3, 101, 601) > 1
     out = hopfield.recall(hopfield.store(patterns), cues, clamp=clamp)

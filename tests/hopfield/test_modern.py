@@ -4,7 +4,8 @@ import pytest
 from scipy.special import logsumexp, softmax
 
 import jnn
-from jnn import backend, hopfield
+from jnn import hopfield
+from jnn.core import devices
 
 RNG = np.random.default_rng(0)
 PATTERNS, CUES = RNG.normal(1, 1, (301, 6)), RNG.normal(1, 1, (5, 6))
@@ -30,7 +31,7 @@ def by_definition(similarity, beta, cues, known=None, patterns=PATTERNS):
 
 @pytest.mark.parametrize("similarity", ["euclidean", "dot", "cosine"])
 def test_update_and_energy_follow_the_equations_in_chunks(similarity, monkeypatch):
-    monkeypatch.setattr(backend, "CPU", backend.Tuning(**vars(backend.CPU) | {"tile_floats": 64}))
+    monkeypatch.setattr(devices, "CPU", devices.Tuning(**vars(devices.CPU) | {"tile_floats": 64}))
     net = hopfield.modern(PATTERNS, 2.0, similarity)
     new, energy = by_definition(similarity, 2, CUES)
     np.testing.assert_allclose(hopfield.retrieve(net, CUES), new, atol=2e-5)

@@ -7,7 +7,8 @@ import scipy.sparse
 from scipy import special, stats
 
 import jnn
-from jnn import backend, hopfield
+from jnn import hopfield
+from jnn.core import devices
 from jnn.hopfield import noise
 from tests.hopfield.oracle import assert_same, hebb, noisy, settle, spins
 
@@ -77,7 +78,7 @@ def test_chains_do_not_depend_on_tiles_threads_or_jit(monkeypatch):
     patterns = spins(0, 9, 300)
     net, cues = hopfield.store(patterns), noisy(1, patterns, 150, 0.3)
     plain = hopfield.sample(net, cues, key=KEY, sweeps=20).states
-    monkeypatch.setattr(backend, "CPU", backend.ACCELERATOR)
+    monkeypatch.setattr(devices, "CPU", devices.ACCELERATOR)
     traced = jax.jit(lambda t: hopfield.sample(net, cues, key=KEY, sweeps=20, temperature=t).states)
     np.testing.assert_array_equal(traced(0.5), plain)
     np.testing.assert_array_equal(traced(0.0), hopfield.recall(net, cues, max_sweeps=20).states)

@@ -8,7 +8,7 @@ import scipy.special
 from flax import linen
 
 import jnn
-from jnn import backend
+from jnn.core import devices
 from jnn.gradients.methods import Batch, Objective
 from tests.layers.cases import (
     GRAPH,
@@ -179,7 +179,7 @@ def test_cutting_a_convolution_into_pieces_changes_nothing(groups, method, monke
         return function(), str(function.trace().jaxpr).count("conv_general_dilated")
 
     cut, many = gradient()
-    monkeypatch.setattr(backend, "CPU", backend.ACCELERATOR)
+    monkeypatch.setattr(devices, "CPU", devices.ACCELERATOR)
     whole, few = gradient()
     assert many > few
     for a, b in zip(*map(jax.tree.leaves, (cut, whole)), strict=True):

@@ -8,7 +8,7 @@ import pytest
 from flax import nnx
 
 import jnn
-from jnn import backend
+from jnn.core import devices
 from tests.training.task import ADAM, KEY, LOSS, MODEL, X, Y, assert_close, fit
 
 
@@ -143,7 +143,7 @@ def test_a_convolution_stays_out_of_loops_on_a_cpu_with_the_same_result(monkeypa
     with compilations() as seen:
         stepped = fit(images, model=model)
     assert not any("_epochs" in name for name in seen)
-    monkeypatch.setattr(backend, "CPU", dataclasses.replace(backend.CPU, convolves_in_loops=True))
+    monkeypatch.setattr(devices, "CPU", dataclasses.replace(devices.CPU, convolves_in_loops=True))
     with compilations() as seen:
         looped = fit(images, model=model)
     assert any("_epochs" in name for name in seen)

@@ -6,7 +6,7 @@ import optax
 import pytest
 
 import jnn
-from jnn import backend
+from jnn.core import devices
 from tests.training.task import KEY, LOSS, X, Y, assert_close, fit
 
 MODEL = jnn.Sequential(jnn.Dense(8), jnn.Tanh(), jnn.Dropout(0.2), jnn.Dense(3))
@@ -35,7 +35,7 @@ def test_each_member_is_the_run_made_alone(dtype, epochs, tolerance):
 def test_groups_share_one_compilation_and_change_nothing(monkeypatch, compilations):
     together = sweep(seeds=7, grid=GRID)
     monkeypatch.setattr(
-        backend, "CPU", dataclasses.replace(backend.CPU, sweep_bytes=15_000, threads=2)
+        devices, "CPU", dataclasses.replace(devices.CPU, sweep_bytes=15_000, threads=2)
     )
     with compilations() as seen:
         grouped = sweep(seeds=7, grid=GRID)

@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import psutil
 
-from jnn.backend import device_of
+from jnn.core.devices import device_of
 
 _ALWAYS_FITS = 2**28  # below this, asking the system would cost more than the job
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jnn.checks import is_concrete
+from jnn.core.checks import is_concrete
 
 T = TypeVar("T")
 

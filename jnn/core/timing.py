@@ -8,7 +8,7 @@ from typing import Any
 
 import jax
 
-from jnn.checks import require_count
+from jnn.core.checks import require_count
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
-from jnn.backend import side_by_side
-from jnn.checks import is_concrete
+from jnn.core.checks import is_concrete
+from jnn.core.devices import side_by_side
 
 P = ParamSpec("P")
 T = TypeVar("T")

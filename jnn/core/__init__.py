@@ -1,0 +1,1 @@
+"""What every part uses: pytrees, checks, devices, sharding, memory limits and tables."""
