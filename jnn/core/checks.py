@@ -9,12 +9,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-AnyArray = jax.Array | np.ndarray
-
-
-def is_concrete(*trees: Any) -> bool:
-    """Whether values can be read, which they cannot under `jit`, `vmap` or `grad`."""
-    return not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
+from jnn.core.arrays import AnyArray as AnyArray
+from jnn.core.arrays import is_concrete as is_concrete
+from jnn.core.arrays import real_array as real_array
 
 
 def known_true(condition: Any) -> bool:
@@ -29,18 +26,6 @@ def host_or_traced(*arrays: Any) -> tuple[ModuleType, list[Any]]:
     """
     xp = np if is_concrete(arrays) else jnp
     return xp, [xp.asarray(array) for array in arrays]
-
-
-def real_array(name: str, value: Any) -> AnyArray:
-    """`value` as an array of real numbers, left on its device and in its dtype."""
-    if not isinstance(value, np.ndarray | jax.Array):
-        try:
-            value = np.asarray(value) if is_concrete(value) else jnp.asarray(value)
-        except ValueError as error:
-            raise ValueError(f"{name} must be one array, but its rows differ in shape") from error
-    if value.dtype.kind not in "biuf" and not jnp.issubdtype(value.dtype, jnp.floating):
-        raise TypeError(f"{name} must hold real numbers, not {value.dtype}")
-    return np.asarray(value) if isinstance(value, np.ndarray) else value
 
 
 def require_finite(name: str, array: AnyArray) -> None:

@@ -6,6 +6,8 @@ from typing import Any, dataclass_transform
 
 import jax
 
+from jnn.core.tags import Tagged
+
 
 def static(**options: Any) -> Any:
     """Marks a field of a `Record` as part of its structure, not as data."""
@@ -15,10 +17,11 @@ def static(**options: Any) -> Any:
 @dataclass_transform(
     frozen_default=True, eq_default=False, field_specifiers=(static, dataclasses.field)
 )
-class Record:
+class Record(Tagged):
     """An immutable bundle of arrays that passes through `jit` and `vmap`."""
 
-    def __init_subclass__(cls) -> None:
+    def __init_subclass__(cls, tag: str | None = None) -> None:
+        super().__init_subclass__(tag=tag)
         own_repr = cls.__repr__ is not object.__repr__
         dataclasses.dataclass(frozen=True, eq=False, repr=not own_repr)(cls)
         _register(cls)
@@ -48,13 +51,14 @@ def _register(cls: Any) -> None:
 
 
 @dataclass_transform(frozen_default=True)
-class Spec:
+class Spec(Tagged):
     """A description that holds no arrays: a frozen dataclass and a static pytree.
 
     Equal specs share one compilation, so equality covers the class and every attribute.
     """
 
-    def __init_subclass__(cls) -> None:
+    def __init_subclass__(cls, tag: str | None = None) -> None:
+        super().__init_subclass__(tag=tag)
         dataclasses.dataclass(frozen=True, eq=False, repr=False, init=_has_new_fields(cls))(cls)
         del cls.__setattr__, cls.__delattr__  # Spec's serve, and a second @dataclass is harmless
         jax.tree_util.register_static(cls)

@@ -1,142 +1,122 @@
-"""Objects to JSON and named arrays, and back. Only listed classes are ever built."""
+"""Objects to JSON and named arrays. What could not come back whole is refused."""
 
-import dataclasses
-import importlib
-from collections.abc import Iterable, Iterator
-from functools import cache
-from typing import Any, NoReturn
+from collections import OrderedDict
+from collections.abc import Iterator
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jnn.core.pytrees import Record, Spec
+from jnn.core.tags import Tagged, is_ours, tag_of
+from jnn.storage.classes import fields_of, is_named_tuple, is_plain
+from jnn.storage.code import Unsaved, holds_arrays, name_of
 
-# Importing these defines, and so registers, every class of jnn's that a file may name.
-_HOMES = (
-    "jnn.classic",
-    "jnn.hopfield.annealing",
-    "jnn.hopfield.attractors",
-    "jnn.hopfield.studies",
-    "jnn.hopfield.tracing",
-    "jnn.layers.attention",
-    "jnn.layers.graph",
-    "jnn.layers.recurrent",
-    "jnn.models",
-    "jnn.training.fitting",
-    "jnn.data.features",
-    "jnn.training.sweeps",
-)
+Arrays = dict[str, np.ndarray]
+_TENSOR_DTYPES = {"bool", "bfloat16", "float16", "float32", "float64"} | {
+    f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)
+}
 
 
-class Unsaved(Spec):
-    """Stands in for code, such as a function, which a file can only name."""
+def encode(value: Any, arrays: Arrays, check_code: bool = False) -> Any:
+    """`value` as JSON. Its arrays go into `arrays`, each under its path.
 
-    name: str
+    With `check_code`, a callable that holds arrays is refused, and otherwise only named.
+    """
+    encoder = _Encoder(arrays, check_code)
+    try:
+        structure = encoder.node(value, "")
+    except RecursionError:
+        raise ValueError("the object contains itself, or is nested too deeply to save") from None
+    encoder.tell_namesakes_apart()
+    return structure
 
-    def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
-        raise ValueError(
-            f"the file holds only the name of {self.name}; "
-            f"pass the function itself with jnn.load(path, types=[{self.name}])"
-        )
 
+class _Encoder:
+    def __init__(self, arrays: Arrays, check_code: bool) -> None:
+        self.arrays, self.check_code = arrays, check_code
+        self.named: dict[str, list[tuple[Any, str, dict[str, Any]]]] = {}
+        """For each name of users' code, its uses: the code, the path and the node."""
 
-def encode(value: Any, arrays: dict[str, np.ndarray], path: str = "") -> Any:
-    """`value` as JSON. Its arrays go into `arrays`, each under its path."""
+    def node(self, value: Any, path: str) -> Any:
+        def inner(key: Any, part: Any) -> Any:
+            return self.node(part, f"{path}/{key}".lstrip("/"))
 
-    def inner(key: Any, part: Any) -> Any:
-        return encode(part, arrays, f"{path}/{key}".lstrip("/"))
-
-    match value:
-        case np.generic():
-            return encode(value.item(), arrays, path)
-        case float() if not np.isfinite(value):
+        # Exact types, since a subclass would come back as its parent.
+        kind = type(value)
+        if kind is float and not np.isfinite(value):
             return {"float": str(value)}
-        case None | bool() | int() | float() | str():
+        if value is None or kind in (bool, int, float, str):
             return value
-        case np.ndarray() if value.dtype.kind in "UO":
-            return {"texts": inner("", value.tolist())}
-        case np.ndarray() | jax.Array():
-            name = path or "array"
-            while name in arrays:  # keys may hold slashes
-                name += "'"
-            arrays[name] = np.asarray(value, value.dtype.newbyteorder("="), order="C")
-            return {"array": name, "jax": isinstance(value, jax.Array)}
-        case Spec() | Record():
-            fields = {key: inner(key, part) for key, part in vars(value).items()}
-            whose = "type" if type(value).__module__.startswith("jnn.") else "user_type"
-            return {whose: type(value).__name__, "fields": fields}
-        case dict():
-            return {"dict": [[inner("", key), inner(key, part)] for key, part in value.items()]}
-        case list():
+        if kind is list:
             return [inner(i, part) for i, part in enumerate(value)]
-        case tuple():
-            return {"tuple": inner("", list(value))}
-    if callable(value):
-        return {"function": getattr(value, "__name__", type(value).__name__)}
-    raise TypeError(
-        f"{path or 'the object'} is a {type(value).__name__}, which cannot be saved; "
-        "save what can, such as run.params"
-    )
+        if kind is tuple:
+            return {"tuple": self.node(list(value), path)}
+        if kind in (dict, OrderedDict):
+            pairs = [[self.node(key, path), inner(key, part)] for key, part in value.items()]
+            return {"dict": pairs} | ({"ordered": True} if kind is OrderedDict else {})
+        if isinstance(value, np.generic):
+            return {"scalar": self.node(np.asarray(value), path)}
+        if kind in (np.ndarray, np.memmap) or isinstance(value, jax.Array):
+            return self.array(value, path)
+        if isinstance(value, Unsaved):
+            return {"function": value.name} | ({} if value.at is None else {"at": value.at})
+        if isinstance(value, Tagged) or is_plain(kind):
+            fields = {key: inner(key, part) for key, part in fields_of(value).items()}
+            if is_ours(kind):
+                return {"type": tag_of(kind), "fields": fields}
+            home = {"module": kind.__module__} if is_named_tuple(kind) else {}
+            return self.code("user_type", kind, path, fields=fields, **home)
+        if not callable(value):
+            raise _refusal(path, f"is a {kind.__name__}", "save its arrays and plain values")
+        if self.check_code and holds_arrays(value):
+            raise _refusal(
+                path,
+                f"is code that holds arrays ({name_of(value)})",
+                "a file keeps only its name, so make the arrays parameters, and save those",
+            )
+        return self.code("function", value, path)
 
+    def array(self, array: Any, path: str) -> Any:
+        if isinstance(array, jax.core.Tracer):
+            raise _refusal(path, "is being traced", "call save outside jit, vmap and grad")
+        if jnp.issubdtype(array.dtype, jax.dtypes.prng_key):
+            data = self.array(jax.random.key_data(array), path)
+            return {"key": data, "impl": str(jax.random.key_impl(array))}
+        if array.dtype == object:
+            return {"objects": self.node(array.ravel().tolist(), path), "shape": array.shape}
+        if array.dtype.names or array.dtype.kind == "T":
+            raise _refusal(path, f"has the dtype {array.dtype}", "convert it with astype")
+        on_device = isinstance(array, jax.Array)
+        array = np.asarray(array, array.dtype.newbyteorder("="), order="C")
+        name = (path or "array").encode(errors="replace").decode()
+        while name in self.arrays or name == "__metadata__":  # keys may hold slashes
+            name += "'"
+        if array.dtype.name in _TENSOR_DTYPES:
+            self.arrays[name] = array
+            return {"array": name, "jax": on_device}
+        self.arrays[name] = array.reshape(-1).view(np.uint8)
+        dtype = array.dtype.str if array.dtype.kind in "SU" else array.dtype.name
+        return {"bytes": name, "dtype": dtype, "shape": array.shape, "jax": on_device}
 
-def decode(node: Any, arrays: dict[str, np.ndarray], types: Iterable[Any]) -> Any:
-    supplied = {each.__name__: each for each in types}
-
-    def built(node: Any) -> Any:
-        match node:
-            case list():
-                return [built(part) for part in node]
-            case {"float": text}:
-                return float(text)
-            case {"texts": texts}:
-                return np.array(built(texts))
-            case {"array": name, "jax": on_device}:
-                # Outside float64 mode a JAX array would drop the other 32 bits.
-                fits = jax.dtypes.canonicalize_dtype(arrays[name].dtype) == arrays[name].dtype
-                return jnp.asarray(arrays[name]) if on_device and fits else arrays[name]
-            case {"dict": pairs}:
-                return {built(key): built(part) for key, part in pairs}
-            case {"tuple": parts}:
-                return tuple(built(parts))
-            case {"function": name}:
-                return supplied.get(name, Unsaved(name))
-            case {"type": name, "fields": fields}:
-                if name not in _own_classes():
-                    raise ValueError(f"it holds a {name}, which this jnn lacks; upgrade jnn")
-                return _instance(_own_classes()[name], {k: built(v) for k, v in fields.items()})
-            case {"user_type": name, "fields": fields}:
-                if name not in supplied:
-                    raise ValueError(
-                        f"it holds your own {name}; use jnn.load(path, types=[{name}])"
-                    )
-                return _instance(supplied[name], {k: built(v) for k, v in fields.items()})
-            case dict():
-                raise ValueError(f"it is damaged: no value is written as {sorted(node)}")
+    def code(self, kind: str, code: Any, path: str, **more: Any) -> dict[str, Any]:
+        node = {kind: name_of(code), **more}
+        self.named.setdefault(name_of(code), []).append((code, path, node))
         return node
 
-    return built(node)
+    def tell_namesakes_apart(self) -> None:
+        """Where one name stands for several things, each is known by the first place it is in."""
+        for uses in self.named.values():
+            places = {id(code): path for code, path, _ in reversed(uses)}
+            if len(places) > 1:
+                for code, _, node in uses:
+                    node["at"] = places[id(code)]
 
 
-def _instance(cls: Any, fields: dict[str, Any]) -> Any:
-    """Built field by field, since `__init__` may take other arguments, as Sequential's does."""
-    declared = {field.name: field.default for field in dataclasses.fields(cls)}
-    values = declared | fields
-    if missing := [name for name, value in values.items() if value is dataclasses.MISSING]:
-        raise ValueError(f"its {cls.__name__} has no {missing[0]}; the class has changed since")
-    instance = object.__new__(cls)
-    vars(instance).update(values)
-    return instance
+def _refusal(path: str, problem: str, fix: str) -> TypeError:
+    return TypeError(f"{path or 'the object'} {problem}, which cannot be saved; {fix}")
 
 
 def descendants(cls: Any) -> Iterator[type]:
     for child in cls.__subclasses__():
         yield from (child, *descendants(child))
-
-
-@cache
-def _own_classes() -> dict[str, type]:
-    for home in _HOMES:
-        importlib.import_module(home)
-    classes = (*descendants(Spec), *descendants(Record))
-    return {cls.__name__: cls for cls in classes if cls.__module__.startswith("jnn.")}

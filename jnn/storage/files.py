@@ -2,8 +2,8 @@
 
 import json
 import os
+import uuid
 import zlib
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -11,26 +11,60 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from jnn.storage.encoding import decode, encode
+from jnn.storage.code import Supplied, Types
+from jnn.storage.decoding import decode
+from jnn.storage.encoding import Arrays, encode
 
 FORMAT_VERSION = 1
+_LARGEST_HEADER = 100_000_000
+"""safetensors reads no more bytes of header than this."""
 
 
 def save(path: str | Path, value: Any) -> None:
-    """Writes a run, a sweep, a net, a fitted model, or any nest of arrays and plain values.
+    """Writes any of jnn's models or results, or a nest of these, arrays, keys and plain values.
 
-    The write is atomic: whatever happens, `path` holds the old file or the new one, whole.
+    What it accepts comes back whole and of the same type; anything else raises `TypeError`.
+    Of your own classes and functions the file keeps the names, so a function that holds arrays is
+    refused. The write is atomic: `path` holds the old file or the new one, whole.
+
+    Args:
+        path: The file, by convention `*.safetensors`. Missing folders are made.
+        value: What to write.
+
+    >>> import tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     save(f"{folder}/notes.safetensors", {"sizes": (3, 4), "w": np.ones(2)})
+    ...     load(f"{folder}/notes.safetensors")
+    {'sizes': (3, 4), 'w': array([1., 1.])}
     """
-    arrays: dict[str, np.ndarray] = {}
-    structure = json.dumps(encode(value, arrays))
-    header = {
-        "jnn_format": str(FORMAT_VERSION),
-        "structure": structure,
-        "crc32": _checksum(structure, arrays),
-    }
+    write(path, value, check_code=True)
+
+
+def load(path: str | Path, types: Types = ()) -> Any:
+    """Reads what `save` wrote, in this or any earlier release. It runs no code from the file.
+
+    Args:
+        path: The file. A truncated, damaged, foreign or newer one raises `ValueError`.
+        types: Your own classes and functions that the file names, as a list. A dict gives them
+            under the name or the place that they have in the file, as two lambdas need.
+
+    Returns:
+        The saved object. A function that `types` lacks raises an error once it is called.
+    """
+    return read(path, types, require_classes=True)
+
+
+def write(path: str | Path, value: Any, check_code: bool) -> None:
+    """`save`. A checkpoint, whose caller brings the code again, need not check it for arrays."""
+    arrays: Arrays = {}
+    structure = json.dumps(encode(value, arrays, check_code))
+    header = {"jnn_format": str(FORMAT_VERSION), "structure": structure}
+    header |= _checksums(structure, arrays)
+    if len(json.dumps([header, list(arrays)])) + 128 * len(arrays) > _LARGEST_HEADER:
+        raise ValueError("a file holds at most 100 MB of plain values; put long lists into arrays")
     path = Path(path).resolve()
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
     try:
         with partial.open("wb") as file:
             file.write(safetensors.numpy.save(arrays, header))
@@ -41,8 +75,9 @@ def save(path: str | Path, value: Any) -> None:
         partial.unlink(missing_ok=True)
 
 
-def load(path: str | Path, types: Iterable[Any] = ()) -> Any:
-    """What `save` wrote. A file holds no code: list your own classes and functions in `types`."""
+def read(path: str | Path, types: Types, require_classes: bool) -> Any:
+    """`load`. Resuming a checkpoint does not require the user's classes."""
+    supplied = Supplied(types)
     with Path(path).open("rb") as file:
         start = file.read(9)
     if len(start) == 9 and start[8:] != b"{":
@@ -51,13 +86,16 @@ def load(path: str | Path, types: Iterable[Any] = ()) -> Any:
         with safetensors.safe_open(path, "numpy") as file:
             header = file.metadata() or {}
             _require_our_format(path, header)
-            arrays = file.get_tensors()
+            arrays = {name: file.get_tensor(name) for name in file.offset_keys()}
     except safetensors.SafetensorError as error:
-        raise ValueError(f"{path} is truncated ({error}); copy or save it again") from error
-    if header.get("crc32") != _checksum(header.get("structure", ""), arrays):
+        state = "damaged" if _has_declared_size(Path(path)) else "truncated"
+        raise ValueError(f"{path} is {state} ({error}); copy or save it again") from error
+    expected = _checksums(header.get("structure", ""), arrays)
+    # The first release wrote no checksum of the layout.
+    if any(({"layout_crc32": crc} | header).get(name) != crc for name, crc in expected.items()):
         raise ValueError(f"{path} is damaged: its checksum does not match; copy or save it again")
     try:
-        return decode(json.loads(header["structure"]), arrays, types)
+        return decode(json.loads(header["structure"]), arrays, supplied, require_classes)
     except ValueError as error:
         raise ValueError(f"{path} cannot be loaded: {error}") from error
 
@@ -72,8 +110,24 @@ def _require_our_format(path: str | Path, header: dict[str, str]) -> None:
         )
 
 
-def _checksum(structure: str, arrays: dict[str, np.ndarray]) -> str:
+def _has_declared_size(path: Path) -> bool:
+    """Whether the file is at least as long as its header says."""
+    with path.open("rb") as file:
+        length, size = int.from_bytes(file.read(8), "little"), path.stat().st_size
+        if size < 8 + length:
+            return False
+        try:
+            entries = json.loads(file.read(length)).values()
+            return size >= 8 + length + max(e.get("data_offsets", [0, 0])[1] for e in entries)
+        except (ValueError, TypeError, AttributeError, IndexError):
+            return True
+
+
+def _checksums(structure: str, arrays: Arrays) -> dict[str, str]:
     crc = zlib.crc32(structure.encode())
     for name in sorted(arrays):
         crc = zlib.crc32(arrays[name].ravel().view(np.uint8).data, crc)
-    return f"{crc:08x}"
+    layout = json.dumps(
+        [[name, arrays[name].dtype.name, arrays[name].shape] for name in sorted(arrays)]
+    )
+    return {"crc32": f"{crc:08x}", "layout_crc32": f"{zlib.crc32(layout.encode()):08x}"}

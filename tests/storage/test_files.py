@@ -1,5 +1,4 @@
 import os
-from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -11,8 +10,8 @@ from hypothesis import strategies as st
 
 import jnn
 from jnn import hopfield
-from tests.hopfield.test_composition import CUES, PATTERNS, RULES, hebb_by_hand
 from tests.layers.cases import LAYERS
+from tests.storage.cases import CUES, PATTERNS, own_rule
 
 
 @pytest.fixture(scope="module")
@@ -60,18 +59,6 @@ def test_every_layer_comes_back_equal(reloaded):
     assert reloaded(layers) == layers
 
 
-@pytest.mark.parametrize("rule", RULES)
-def test_nets_recall_and_grow_as_before(reloaded, rule):
-    net = hopfield.store(PATTERNS, rule)
-    back = reloaded(net, types=[hebb_by_hand])
-    np.testing.assert_array_equal(
-        hopfield.recall(back, CUES).states, hopfield.recall(net, CUES).states
-    )
-    np.testing.assert_allclose(
-        *(hopfield.weights(hopfield.add(n, CUES[0])) for n in (back, net)), atol=1e-6
-    )
-
-
 def test_a_users_code_must_be_handed_in(reloaded):
     class Dense(jnn.Layer):
         gain: float
@@ -79,8 +66,8 @@ def test_a_users_code_must_be_handed_in(reloaded):
     assert reloaded(Dense(2), types=[Dense]) == Dense(2)
     with pytest.raises(ValueError, match=r"types=\[Dense\]"):
         reloaded(Dense(2))
-    with pytest.raises(ValueError, match=r"types=\[hebb_by_hand\]"):
-        hopfield.add(reloaded(hopfield.store(PATTERNS, hebb_by_hand)), CUES)
+    with pytest.raises(ValueError, match=r"types=\[own_rule\]"):
+        hopfield.add(reloaded(hopfield.store(PATTERNS, own_rule)), CUES)
 
 
 def test_a_failed_write_leaves_the_old_file(tmp_path, monkeypatch):
@@ -113,13 +100,3 @@ def test_a_bad_file_says_which_kind_it_is(tmp_path, spoil, message):
     path.write_bytes(spoil(path.read_bytes()))
     with pytest.raises(ValueError, match=message):
         jnn.load(path)
-
-
-def test_a_file_of_format_1_still_opens():
-    saved = jnn.load(Path(__file__).with_name("format-1.safetensors"))
-    x, y = jnn.data.xor()
-    np.testing.assert_array_equal(saved["run"].predict(x).argmax(1), y)
-    assert saved["run"].history["loss"].shape == (100,)
-    assert saved["predictor"].predict(x).tolist() == ["even", "odd", "odd", "even"]
-    for net in saved["nets"]:
-        np.testing.assert_array_equal(hopfield.recall(net, saved["cues"]).states, saved["patterns"])

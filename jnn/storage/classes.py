@@ -1,0 +1,105 @@
+"""Finding the class that a file names, and building it without running its `__init__`."""
+
+import dataclasses
+import importlib
+import pkgutil
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+from jnn.core.tags import READERS, Fields, Tagged, is_ours, tag_of
+
+_PACKAGES = ("jnn", "jnn.hopfield", "jnn.losses", "jnn.classic", "jnn.data")
+"""Searched first, as they hold nearly all stored types."""
+
+
+def is_named_tuple(cls: Any) -> bool:
+    return isinstance(cls, type) and issubclass(cls, tuple) and hasattr(cls, "_fields")
+
+
+def own_reader(tag: str) -> Any:
+    """jnn's class or function with this tag. Its module need not have been imported."""
+    for _ in _importing(tag):
+        if reader := READERS.get(tag) or _untagged(tag):
+            return reader
+    raise ValueError(f"it holds a {tag}, which this jnn lacks; upgrade jnn")
+
+
+def _importing(tag: str) -> Iterator[None]:
+    """Imports more of jnn at each step, the likeliest first, since all of it takes seconds."""
+    yield
+    for package in map(importlib.import_module, _PACKAGES):
+        for name in (tag, tag.lower()):  # the class, or the function that makes it
+            getattr(package, name, None)
+        yield
+    for package in map(importlib.import_module, _PACKAGES[1:]):
+        for name in getattr(package, "__all__", ()):
+            getattr(package, name)
+            yield
+    for module in pkgutil.walk_packages(sys.modules["jnn"].__path__, "jnn."):
+        with suppress(ImportError):  # a bridge to a library that is not installed
+            importlib.import_module(module.name)
+        yield
+
+
+def _untagged(tag: str) -> type | None:
+    """A named tuple or plain dataclass, among jnn's imported modules."""
+    modules = [module for name, module in list(sys.modules.items()) if name.startswith("jnn.")]
+    classes: Iterator[Any] = (vars(module).get(tag) for module in modules)
+    return next((c for c in classes if is_plain(c) and is_ours(c) and tag_of(c) == tag), None)
+
+
+def is_plain(cls: Any) -> bool:
+    """Whether it is a named tuple or a dataclass, and not a layer or a record."""
+    is_dataclass = isinstance(cls, type) and dataclasses.is_dataclass(cls)
+    return is_named_tuple(cls) or (is_dataclass and not issubclass(cls, Tagged))
+
+
+def imported_named_tuple(module: str, name: str) -> type | None:
+    """A file cannot make jnn import anything but Optax, whose states are named tuples."""
+    if module.startswith("optax."):
+        importlib.import_module("optax")
+    found = vars(sys.modules[module]).get(name) if module in sys.modules else None
+    return found if is_named_tuple(found) else None
+
+
+def fields_of(value: Any) -> Fields:
+    if isinstance(value, tuple):
+        return dict(zip(value._fields, value, strict=True))  # type: ignore[attr-defined]
+    declared = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    # A user's __post_init__ may have set more, and loading does not run it.
+    return declared if is_ours(type(value)) else declared | getattr(value, "__dict__", {})
+
+
+def instance(reader: Any, stored: Fields) -> Any:
+    """The object with these fields. One that the file lacks takes its default."""
+    if not isinstance(reader, type):
+        return reader(stored)
+    stored = reader.migrate(stored) if hasattr(reader, "migrate") else stored
+    if not isinstance(stored, dict):
+        return stored
+    defaults = _defaults(reader)
+    values = defaults | stored
+    if missing := [name for name, value in values.items() if value is dataclasses.MISSING]:
+        raise ValueError(f"its {reader.__name__} has no {missing[0]}; the class has changed since")
+    if (extra := values.keys() - defaults) and (is_ours(reader) or is_named_tuple(reader)):
+        fix = "upgrade jnn" if is_ours(reader) else "the class has changed since"
+        raise ValueError(f"its {reader.__name__} has an unknown field {min(extra)}; {fix}")
+    if issubclass(reader, tuple):
+        return tuple.__new__(reader, values.values())
+    built: Any = object.__new__(reader)
+    for name, value in values.items():
+        object.__setattr__(built, name, value)
+    return built
+
+
+def _defaults(cls: Any) -> Fields:
+    if is_named_tuple(cls):
+        return dict.fromkeys(cls._fields, dataclasses.MISSING) | cls._field_defaults
+    if not dataclasses.is_dataclass(cls):
+        raise ValueError(f"{cls.__name__} in types is not the kind of class that was saved")
+    return {
+        f.name: f.default if f.default_factory is dataclasses.MISSING else f.default_factory()
+        for f in dataclasses.fields(cls)
+    }
