@@ -11,7 +11,8 @@ nav:
   - Layers and losses: layers.md
   - Training: training.md
   - Classic learners: classic.md
-  - Data and stored files: data.md
+  - Data: data.md
+  - Saving and loading: storage.md
   - Devices: devices.md
   - Command line: command-line.md
   - Benchmarks: benchmarks.md

@@ -11,6 +11,7 @@ import pandas as pd
 import surprise
 from scipy.special import log_softmax
 from sklearn import datasets, decomposition, linear_model, svm
+from threadpoolctl import threadpool_limits
 
 import jnn
 from benchmarks.report import ms, ratio, table, timed
@@ -23,6 +24,7 @@ class Job(NamedTuple):
     theirs: Callable[[], Any]
     quality: Callable[[Any], str]
     """Of what either of the two returns."""
+    peer_uses_blas: bool = False
 
 
 def run(quick: bool, fashion_mnist: Path | None = None) -> None:
@@ -41,6 +43,10 @@ def run(quick: bool, fashion_mnist: Path | None = None) -> None:
 def _compare(job: Job) -> list[str]:
     with warnings.catch_warnings(action="ignore"):
         ours, theirs = timed(job.ours), timed(job.theirs)
+        # A peer gets its best setting: on small problems, BLAS is far quicker on one thread.
+        if job.peer_uses_blas:
+            with threadpool_limits(1):
+                theirs = min(theirs, timed(job.theirs), key=lambda timing: timing.median)
     times = [
         ms(ours),
         ms(theirs),
@@ -98,6 +104,7 @@ def _on_images(name: str, x: Any, y: Any, test_x: Any, test_y: Any, fewer: int) 
         partial(classic.logistic_regression, some, labels),
         partial(linear_model.LogisticRegression(max_iter=5000).fit, some, labels),
         objective,
+        peer_uses_blas=True,
     )
     wide = x.astype(float)
     yield Job(
@@ -105,12 +112,14 @@ def _on_images(name: str, x: Any, y: Any, test_x: Any, test_y: Any, fewer: int) 
         partial(classic.linear_regression, wide, y),
         partial(linear_model.LinearRegression().fit, wide, y),
         lambda fitted: f"RMSE {np.mean((fitted.predict(wide) - y) ** 2) ** 0.5:.6f}",
+        peer_uses_blas=True,
     )
     yield Job(
         named("PCA, 50 components"),
         partial(classic.pca, x, 50),
         partial(decomposition.PCA(50).fit, x),
         lambda fitted: f"variance {fitted.transform(x).var(0, float).sum():.4f}",
+        peer_uses_blas=True,
     )
 
 

@@ -1,7 +1,14 @@
+import inspect
 import subprocess
 import sys
 
-import jnn
+import jax
+
+from jnn.core.pytrees import Record
+from tests.public import public_objects
+
+UNDOCUMENTED = {"jnn.bench.Result", "jnn.bench.Results", "jnn.bench.describe_machine"}
+UNDOCUMENTED |= {"jnn.data.Pictures", "jnn.hopfield.Annealed", "jnn.hopfield.Samples"}
 
 
 def run(code):
@@ -26,15 +33,23 @@ print({name for name, value in before.items() if jax.config.values[name] != valu
     assert run(code).stdout == "set()\n"
 
 
+def is_documented(value):
+    """Python makes up a `__doc__`, its signature, for a dataclass or named tuple without one."""
+    if not callable(value) and not inspect.ismodule(value):
+        return True  # a constant
+    value = value if hasattr(value, "__name__") else type(value)
+    return bool(value.__doc__) and not value.__doc__.startswith(f"{value.__name__}(")
+
+
 def test_every_public_name_is_documented():
-    assert [name for name in jnn.__all__ if not getattr(jnn, name).__doc__] == []
+    class Bare(Record):
+        value: float
+
+    assert not is_documented(Bare)
+    assert {name for name, value in public_objects() if not is_documented(value)} <= UNDOCUMENTED
 
 
 def test_records_of_one_layout_never_share_compiled_code():
-    import jax
-
-    from jnn.core.pytrees import Record
-
     class One(Record):
         value: float
 

@@ -1,5 +1,6 @@
-"""What the learners share: features, labels, precision, and the linear model."""
+"""What the learners share: features, precision, and the linear model."""
 
+import dataclasses
 import math
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -8,18 +9,21 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jnn.core.checks import host_or_traced, is_concrete, real_array, require_finite
+from jnn.classic.labels import Classes, TracedClasses
+from jnn.core.arrays import AnyArray, ColumnNames, float_type, is_concrete, real_array
+from jnn.core.checks import host_or_traced, require_finite
 from jnn.core.devices import full_precision
-from jnn.core.pytrees import Record, Spec
+from jnn.core.pytrees import Record, static
 from jnn.layers.base import Params
 from jnn.layers.dense import Dense
 
 T = TypeVar("T")
+Classifier = TypeVar("Classifier", bound="LinearClassifier")
 
 
-def as_features(x: Any, width: int | None = None) -> Any:
+def as_features(x: Any, width: int | None = None, columns: ColumnNames = None) -> Any:
     """`x` as a matrix of floats: a vector is one feature, and an image is flattened."""
-    x = real_array("x", x)
+    x = real_array("x", x, columns)
     if x.ndim == 0 or x.size == 0:
         raise ValueError(f"x has no rows or no features (shape {x.shape}); give some examples")
     require_finite("x", x)
@@ -29,56 +33,10 @@ def as_features(x: Any, width: int | None = None) -> Any:
             f"the model takes {width} features a row, but x has shape {x.shape}; "
             "give a single example as x[None]"
         )
-    if isinstance(matrix, np.ndarray):
-        return matrix.astype(np.result_type(matrix, np.float32), copy=False)
-    return matrix.astype(jnp.result_type(matrix, np.float32))
-
-
-def as_targets(y: Any, rows: int) -> Any:
-    y = y if isinstance(y, jax.Array) else np.asarray(y)
-    if y.shape[:1] != (rows,):
-        raise ValueError(f"x has {rows:,} rows, but y has shape {y.shape}")
-    if y.dtype.kind == "f":
-        require_finite("y", y)
-    return y
-
-
-class Classes(Spec):
-    """The labels as the user gave them, in sorted order."""
-
-    values: tuple[Any, ...]
-    dtype: str
-
-    def __len__(self) -> int:
-        return len(self.values)
-
-    def __getitem__(self, indices: Any) -> Any:
-        xp, (indices,) = host_or_traced(indices)
-        return xp.asarray(np.array(self.values, self.dtype))[indices]
-
-
-def numbered(y: Any, rows: int) -> tuple[Classes, Any]:
-    """The classes, and each row's index. Traced labels are two: those above 0, and the rest."""
-    y = as_targets(y, rows)
-    if y.size != rows:
-        raise ValueError(
-            f"y must hold one label a row, not shape {y.shape}; for one-hot use argmax"
-        )
-    if not is_concrete(y):
-        return Classes((-1, 1), "int32"), (y.ravel() > 0).astype(jnp.int32)
-    try:
-        values, indices = np.unique(np.ravel(y), return_inverse=True)
-    except TypeError as error:
-        raise ValueError(
-            "y mixes kinds of label or has missing ones; make them all text"
-        ) from error
-    if len(values) < 2:
-        raise ValueError(f"y holds only the class {values.tolist()[0]!r}; give at least two")
-    if values.dtype.kind == "f" and 2 * len(values) > rows > 20:
-        raise ValueError(
-            f"y has {len(values):,} different numbers; use linear_regression for those"
-        )
-    return Classes(tuple(values.tolist()), values.dtype.str), indices.astype(np.int32)
+    if is_concrete(matrix) and matrix.dtype.kind in "iu":
+        matrix = np.asarray(matrix)  # JAX would round large integers to float32
+    dtype = float_type(matrix)
+    return matrix if matrix.dtype == dtype else matrix.astype(dtype)
 
 
 def solved(solver: Callable[..., T], x: Any, *args: Any, **options: Any) -> T:
@@ -107,10 +65,12 @@ class Linear(Record):
     """(features,) for one output, or else (features, outputs)."""
     bias: Any
     converged: Any
+    columns: ColumnNames = static(default=None, kw_only=True)
+    """If it was fitted on a DataFrame, the names by which later ones are matched."""
 
     def scores(self, x: Any) -> Any:
         """x · weights + bias."""
-        return product(as_features(x, len(self.weights)), self.weights, self.bias)
+        return product(as_features(x, len(self.weights), self.columns), self.weights, self.bias)
 
     def as_network(self) -> tuple[Dense, Params]:
         """The same function as a layer and its parameters, to check, train on or build upon."""
@@ -119,7 +79,7 @@ class Linear(Record):
 
 
 class LinearClassifier(Linear):
-    classes: Classes
+    classes: Classes | TracedClasses
 
     def predict(self, x: Any) -> Any:
         """The class with the highest score. Of two, the second if the score is at least 0."""
@@ -127,3 +87,19 @@ class LinearClassifier(Linear):
         return self.classes[
             (scores >= 0).astype(np.int32) if scores.ndim == 1 else scores.argmax(1)
         ]
+
+
+def nan_if_invalid(fitted: Classifier, x: AnyArray) -> Classifier:
+    """Input that would have been refused, had tracing not hidden it, gives NaN weights."""
+    if is_concrete(x, fitted.classes):
+        return fitted
+    classes = fitted.classes
+    valid = jnp.asarray(is_concrete(x) or jnp.isfinite(x).all())
+    if isinstance(classes, TracedClasses):
+        valid &= classes.valid
+        classes = TracedClasses(classes.values, valid)
+    weights, bias = (jnp.where(valid, part, jnp.nan) for part in (fitted.weights, fitted.bias))
+    converged = valid & fitted.converged
+    return dataclasses.replace(
+        fitted, weights=weights, bias=bias, converged=converged, classes=classes
+    )

@@ -1,20 +1,25 @@
 """Linear and ridge regression, to as many digits as the data allows."""
 
+import dataclasses
 from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.scipy.linalg import cho_solve, solve_triangular
 
-from jnn.classic.common import Linear, as_features, as_targets, solved
+from jnn.classic.common import Linear, as_features, solved
 from jnn.classic.moments import centred, scatter
-from jnn.core.checks import known_true, real_array, require_positive
+from jnn.core.arrays import column_names, float_type, is_concrete, real_array
+from jnn.core.checks import known_true, require_finite, require_positive
 from jnn.core.devices import aligned
 
 
 class Regression(Linear):
+    """A fitted linear or ridge regression."""
+
     rank: Any
     """Of the centred features. Below their number, the weights are the shortest that fit."""
 
@@ -23,19 +28,40 @@ class Regression(Linear):
 
 
 def linear_regression(x: Any, y: Any, ridge: float = 0.0, use_bias: bool = True) -> Regression:
-    """Minimises ‖xw + b − y‖² + ridge · ‖w‖² in the precision of `x`, for each column of `y`.
+    """Minimises ‖xw + b − y‖² + ridge · ‖w‖², for each column of `y`.
+
+    It works in float64 if `x` is that wide, or if float32 would round `y`.
+
+    Args:
+        x: A row of features for each example.
+        y: Of shape (rows,) or (rows, outputs).
+        ridge: The penalty's strength. The bias is not penalised.
+        use_bias: If False, b is 0.
+
+    Returns:
+        A model with `predict`, `weights`, `bias` and `rank`.
 
     >>> fitted = linear_regression([1, 2, 3], [3, 5, 7])
     >>> fitted.weights.round(12).tolist(), float(fitted.bias.round(12))
     ([2.0], 1.0)
     """
-    x = as_features(x)
-    y = as_targets(real_array("y", y), len(x))
+    x, y, columns = as_features(x), real_array("y", y), column_names(x)
+    if y.shape[:1] != (len(x),):
+        raise ValueError(f"x has {len(x):,} rows, but y has shape {y.shape}")
+    require_finite("y", y)
     if y.ndim > 2:
         raise ValueError(f"y must have shape (rows,) or (rows, outputs), not {y.shape}")
     if penalised := not known_true(ridge == 0):
         require_positive("ridge, unless it is 0,", ridge)
-    return solved(_fit, aligned(x), y, ridge if penalised else None, use_bias=use_bias)
+    if is_concrete(x, y, ridge) and _needs_float64(np.asarray(y)):
+        x = np.asarray(x, np.float64)
+    fitted = solved(_fit, aligned(x), y, ridge if penalised else None, use_bias=use_bias)
+    return dataclasses.replace(fitted, columns=columns)
+
+
+def _needs_float64(y: np.ndarray) -> bool:
+    with np.errstate(over="ignore"):
+        return float_type(y) == np.float64 and bool((y.astype(np.float32) != y).any())
 
 
 @partial(jax.jit, static_argnames="use_bias")

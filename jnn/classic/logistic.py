@@ -1,6 +1,5 @@
 """Logistic and softmax regression: one dense layer under a cross-entropy, solved by L-BFGS."""
 
-from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
@@ -12,14 +11,10 @@ from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
 
 from jnn import losses
-from jnn.classic.common import (
-    Classes,
-    LinearClassifier,
-    as_features,
-    numbered,
-    solved,
-)
+from jnn.classic.common import LinearClassifier, as_features, nan_if_invalid, solved
+from jnn.classic.labels import ClassWeights, numbered, row_costs
 from jnn.classic.moments import centred, scatter
+from jnn.core.arrays import column_names
 from jnn.core.checks import host_or_traced, require_count, require_positive
 from jnn.layers.dense import affine
 
@@ -28,6 +23,8 @@ _MOST_WHITENED = 2048
 
 
 class Logistic(LinearClassifier):
+    """A fitted logistic or softmax regression."""
+
     iterations: Any
 
     def probabilities(self, x: Any) -> Any:
@@ -42,19 +39,28 @@ def logistic_regression(
     x: Any,
     y: Any,
     c: float = 1.0,
-    class_weights: str | Mapping[Any, float] | None = None,
+    class_weights: ClassWeights = None,
     max_iterations: int = 5000,
 ) -> Logistic:
     """Minimises c · Σ cross-entropy + ½‖w‖². Beyond two classes it is softmax regression.
 
-    `class_weights` maps labels to the weight of their rows, or is `"balanced"`. Features need no
-    scaling: the solver works in coordinates that it whitens as it goes.
+    Features need no scaling: the solver works in coordinates that it whitens as it goes.
+
+    Args:
+        x: A row of features for each example.
+        y: A label for each row: any numbers or text.
+        c: The inverse of the penalty's strength.
+        class_weights: A dict from labels to the weight of their rows, or `"balanced"`.
+        max_iterations: Of L-BFGS. If they run out, `converged` is False.
+
+    Returns:
+        A model with `predict`, `probabilities` and `scores`.
 
     >>> fitted = logistic_regression([0, 1, 4, 5], ["a", "a", "b", "b"])
     >>> fitted.probabilities([2.5]).round(3).tolist()
     [[0.5, 0.5]]
     """
-    x = as_features(x)
+    x, columns = as_features(x), column_names(x)
     classes, labels = numbered(y, len(x))
     require_positive("c", c)
     require_count("max_iterations", max_iterations)
@@ -65,24 +71,7 @@ def logistic_regression(
     )
     if outputs == 1:
         weights, bias = weights[:, 0], bias[0]
-    return Logistic(weights, bias, converged, classes, steps)
-
-
-def row_costs(c: Any, class_weights: Any, classes: Classes, labels: Any) -> Any:
-    """c for each row, times the weight of its class."""
-    xp, (labels, c) = host_or_traced(labels, c)
-    if isinstance(class_weights, Mapping):
-        if strangers := [label for label in class_weights if label not in classes.values]:
-            raise ValueError(f"class_weights names {strangers[0]!r}, which is not in y")
-        for weight in class_weights.values():
-            require_positive("each of class_weights", weight)
-        return c * xp.asarray([class_weights.get(label, 1.0) for label in classes.values])[labels]
-    if class_weights is None:
-        return c * xp.ones(len(labels))
-    if class_weights != "balanced":
-        raise ValueError(f"class_weights must be a dict or 'balanced', not {class_weights!r}")
-    counts = (labels[:, None] == xp.arange(len(classes))[None]).sum(0)
-    return c * len(labels) / (len(classes) * counts[labels])
+    return nan_if_invalid(Logistic(weights, bias, converged, classes, steps, columns=columns), x)
 
 
 @partial(jax.jit, static_argnames="outputs")

@@ -7,7 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jnn.core.checks import known_true, real_array, require_count, require_finite
+from jnn.core.arrays import is_concrete, real_array
+from jnn.core.checks import known_true, require_count, require_finite
 from jnn.core.devices import matmul
 from jnn.core.pytrees import Record, static
 
@@ -24,27 +25,31 @@ class Circuit(Record):
 
     def run(self, inputs: Any, start: Any = None) -> jax.Array:
         """Every unit's state after each step, for inputs of shape (time, ..., inputs)."""
-        inputs = self._bits(inputs)
+        inputs = self._inputs(inputs)
         shape = (*inputs.shape[1:-1], len(self.thresholds))
-        return _run(
-            self, inputs, jnp.broadcast_to(jnp.asarray(0 if start is None else start), shape)
-        )
+        start = _bits("start", 0 if start is None else start)
+        return _run(self, inputs, jnp.broadcast_to(start, shape))
 
     def predict(self, x: Any) -> jax.Array:
         """The outputs, 0 or 1, once the inputs (..., inputs) have been held for `depth` steps."""
-        x = self._bits(x)
+        x = self._inputs(x)
         last = self.run(jnp.broadcast_to(x, (self.depth, *x.shape)))[-1]
         return last[..., self.outputs[0] if len(self.outputs) == 1 else np.array(self.outputs)]
 
-    def _bits(self, x: Any) -> Any:
-        x = real_array("the inputs", x)
+    def _inputs(self, x: Any) -> Any:
+        x = _bits("inputs", x)
         if x.shape[-1:] != self.input_weights.shape[:1]:
             raise ValueError(
                 f"the circuit has {len(self.input_weights)} inputs, not shape {x.shape}"
             )
-        if known_true(((x != 0) & (x != 1)).any()):
-            raise ValueError("a McCulloch–Pitts neuron's inputs must be 0 or 1")
         return x
+
+
+def _bits(name: str, x: Any) -> Any:
+    x = real_array(name, x)
+    if known_true(((x != 0) & (x != 1)).any()):
+        raise ValueError(f"a McCulloch–Pitts neuron's {name} must be 0 or 1")
+    return x
 
 
 @jax.jit
@@ -86,6 +91,8 @@ def circuit(
             "the shapes must be (inputs, units), (units, units) and (units,), "
             f"not {w.shape}, {r.shape} and {theta.shape}"
         )
+    if is_concrete(w, r) and np.abs(np.vstack([w, r])).sum(0).max(initial=0) >= 2**24:
+        raise ValueError("a unit's weights must sum to less than 2²⁴, which float32 adds exactly")
     if not len(outputs) or not all(-len(theta) <= unit < len(theta) for unit in outputs):
         raise ValueError(f"outputs must list some of the {len(theta)} units, not {outputs}")
     return Circuit(w, r, theta, tuple(map(int, outputs)), depth)

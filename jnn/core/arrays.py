@@ -1,5 +1,6 @@
 """The one place where users' data becomes arrays, with no value changed on the way."""
 
+import numbers
 from typing import Any
 
 import jax
@@ -8,6 +9,7 @@ import numpy as np
 
 AnyArray = jax.Array | np.ndarray
 ColumnNames = tuple[str, ...] | None
+_REAL_KINDS = frozenset("biuf")
 
 
 def is_concrete(*trees: Any) -> bool:
@@ -43,7 +45,10 @@ def real_array(name: str, value: Any, columns: ColumnNames = None) -> AnyArray:
             value = np.asarray(value) if is_concrete(value) else jnp.asarray(value)
         except ValueError as error:
             raise ValueError(f"{name} must be one array, but its rows differ in shape") from error
-    if not jnp.issubdtype(value.dtype, jnp.floating) and np.dtype(value.dtype).kind not in "biuf":
+    if value.dtype == object and all(isinstance(v, numbers.Real | np.bool_) for v in value.flat):
+        value = value.astype(np.float64)  # as `to_numpy` gives floats beside booleans
+    is_real = getattr(value.dtype, "kind", None) in _REAL_KINDS
+    if not is_real and not jnp.issubdtype(value.dtype, jnp.floating):
         raise TypeError(f"{name} must hold real numbers, not {value.dtype}")
     return np.asarray(value) if isinstance(value, np.ndarray) else value
 
@@ -72,6 +77,48 @@ def jax_ready(name: str, value: Any, columns: ColumnNames = None) -> AnyArray:
             "or work inside `with jax.enable_x64():`"
         )
     return array
+
+
+def label_array(name: str, value: Any) -> np.ndarray:
+    """Labels or ids as a NumPy array, each as it was given. Missing ones are refused.
+
+    NumPy alone would turn `[1, "1"]` into one text, and a NaN among texts into `"nan"`.
+
+    >>> label_array("y", ["a", float("nan")])
+    Traceback (most recent call last):
+    ValueError: y holds NaN or a missing value, first in row 1; drop those rows
+    """
+    labels = np.asarray(value)
+    if labels.dtype.kind in "Uf" and isinstance(value, list | tuple):
+        labels = np.array(value, object)
+    if labels.dtype == object:
+        items = labels.ravel().tolist()
+        kinds = set(map(type, items))
+        if all(issubclass(kind, str) for kind in kinds):
+            return labels.astype(str)
+        _require_present(name, np.reshape([_is_missing(item) for item in items], labels.shape))
+        if any(issubclass(kind, str) for kind in kinds):
+            raise ValueError(f"{name} mixes text with other kinds of value; make them all text")
+        labels = np.array(items).reshape(labels.shape)
+        if labels.tolist() != np.array(items, object).reshape(labels.shape).tolist():
+            raise ValueError(f"{name} holds numbers that no one dtype keeps apart; make them text")
+    if labels.dtype.kind in "fmM":
+        _require_present(name, ~np.isfinite(labels))
+    return labels
+
+
+def _is_missing(item: Any) -> bool:
+    """None, NaN, NaT, or pandas' NA, whose comparisons are neither true nor false."""
+    same = item == item
+    return item is None or not isinstance(same, bool | np.bool_) or not same
+
+
+def _require_present(name: str, missing: np.ndarray) -> None:
+    if missing.any():
+        row = np.argwhere(np.atleast_1d(missing))[0, 0]
+        raise ValueError(
+            f"{name} holds NaN or a missing value, first in row {row}; drop those rows"
+        )
 
 
 def float_type(*arrays: AnyArray) -> np.dtype:
@@ -109,7 +156,7 @@ def _frame_values(name: str, frame: Any, wanted: ColumnNames) -> np.ndarray:
     series = [s for _, s in frame.items()] if hasattr(frame, "iloc") else list(frame)
     parts = [_series_values(column) for column in series]
     for label, part in zip(frame.columns, parts, strict=True):
-        if part.dtype.kind not in "biuf":
+        if part.dtype.kind not in _REAL_KINDS:
             raise TypeError(
                 f"{name} must hold real numbers, but its column {label!r} does not; "
                 "drop it, or encode it with pandas.get_dummies"
@@ -134,6 +181,6 @@ def _places(name: str, found: tuple[str, ...], wanted: tuple[str, ...]) -> list[
 
 def _series_values(series: Any) -> np.ndarray:
     values = np.asarray(series.to_numpy())
-    if values.dtype == object and getattr(series.dtype, "kind", "O") in "biuf":
+    if values.dtype == object and getattr(series.dtype, "kind", "O") in _REAL_KINDS:
         return series.to_numpy(np.float64, na_value=np.nan)  # one of pandas' nullable dtypes
     return values

@@ -5,8 +5,12 @@ from typing import Any
 import jax
 import numpy as np
 
-from jnn.core.checks import real_array, require_finite
-from jnn.core.pytrees import Record
+from jnn.core.arrays import ColumnNames, column_names, float_type, label_array, real_array
+from jnn.core.checks import require_finite
+from jnn.core.pytrees import Record, static
+
+_ROUNDING_ERRORS = 8
+"""A feature whose values lie within so many units in the last place is constant."""
 
 
 def split(
@@ -14,24 +18,30 @@ def split(
 ) -> tuple[tuple[Any, np.ndarray], tuple[Any, np.ndarray]]:
     """`(x, y)` for training, and `(x, y)` with `share` of the rows held out, both shuffled.
 
-    With `stratify`, each class gives its share and keeps at least one row for training. It is
-    the default unless `y` holds fractions or has more than one axis.
+    Args:
+        x: An array, a DataFrame, or a tree of arrays.
+        y: A label or a target for each row.
+        share: Of the rows, to hold out.
+        seed: For the shuffle.
+        stratify: Each class gives its share, and keeps at least one row for training. It is the
+            default where `y` holds classes: text, or whole numbers that repeat.
+
+    Returns:
+        `(train_x, train_y), (held_x, held_y)`, as NumPy arrays.
+
+    >>> _, (_, held) = split(np.zeros((8, 2)), list("aaaabbbb"), share=0.25)
+    >>> sorted(held.tolist())
+    ['a', 'b']
     """
-    y = np.asarray(y)
+    y = label_array("y", y) if np.ndim(y) == 1 else np.asarray(y)
     arrays, structure = jax.tree.flatten(x, lambda node: isinstance(node, list))
     if lengths := set(map(len, arrays)) - {len(y)}:
         raise ValueError(f"y has {len(y):,} rows, but x {lengths.pop():,}")
     if not 0 < share < 1:
         raise ValueError(f"share must lie between 0 and 1, not {share}")
-    if stratify is None:
-        stratify = y.ndim == 1 and (y.dtype.kind != "f" or bool((y == y.round()).all()))
     order = np.random.default_rng(seed).permutation(len(y))
-    groups = (
-        np.unique(y[order], axis=0, return_inverse=True)[1] if stratify else np.zeros(len(y), int)
-    )
+    groups = _groups(y[order], stratify)
     sizes = np.bincount(groups)
-    if 2 * len(sizes) > len(y):  # whole numbers that are measurements, not classes
-        groups, sizes = np.zeros(len(y), int), np.array([len(y)])
     # Rounding the running total gives each class its share to within one row, and so the whole.
     quotas = np.minimum(np.diff(np.round(share * sizes.cumsum()), prepend=0), sizes - 1)
     ranks = np.argsort(np.argsort(groups, kind="stable")) - (sizes.cumsum() - sizes)[groups]
@@ -46,28 +56,70 @@ def split(
     return part(order[~held]), part(order[held])
 
 
+def _groups(y: np.ndarray, stratify: bool | None) -> np.ndarray:
+    """Each row's class, or zeros if the split is not stratified."""
+    may_be_classes = y.ndim == 1 and (y.dtype.kind != "f" or (y == y.round()).all())
+    if may_be_classes if stratify is None else stratify:
+        classes, groups = np.unique(y, axis=None if y.ndim == 1 else 0, return_inverse=True)
+        if stratify or 2 * len(classes) <= len(y):  # more are measurements, not classes
+            return groups.ravel()
+    return np.zeros(len(y), int)
+
+
 class Standardizer(Record):
     """Call it on any data to subtract the training mean and divide by the training deviation."""
 
     mean: np.ndarray
     scale: np.ndarray
+    columns: ColumnNames = static(default=None)
+    """If it was fitted on a DataFrame, the names by which later ones are matched."""
 
     def __call__(self, x: Any) -> np.ndarray:
-        x = np.asarray(real_array("x", x))
-        if self.mean.ndim and x.shape[-1:] != self.mean.shape:
-            raise ValueError(f"x must have a last axis of {len(self.mean)}, not shape {x.shape}")
-        dtype = np.result_type(x, np.float32)
-        return (x - self.mean.astype(dtype)) / self.scale.astype(dtype)
+        x = self._features("x", x)
+        dtype = float_type(x)
+        rounded = self.mean.astype(dtype)
+        z = x - rounded
+        if dtype != self.mean.dtype:  # far from zero, the mean's rounding can match the deviation
+            z -= (self.mean - rounded).astype(dtype)
+        z /= self.scale.astype(dtype)
+        return z
 
     def undo(self, z: Any) -> np.ndarray:
-        return np.asarray(z) * self.scale + self.mean
+        """The data in its own units again."""
+        return self._features("z", z) * self.scale + self.mean
+
+    def _features(self, name: str, x: Any) -> np.ndarray:
+        x = np.asarray(real_array(name, x, self.columns))
+        if self.mean.ndim and x.shape[-1:] != self.mean.shape:
+            width = len(self.mean)
+            raise ValueError(f"{name} must have a last axis of {width}, not shape {x.shape}")
+        return x
 
 
 def standardizer(x: Any) -> Standardizer:
-    """Fitted on the training part `x`, for each feature of the last axis, such as a channel."""
-    x = np.asarray(real_array("x", x))
+    """z = (x − mean)/deviation, for each feature of the last axis, such as a channel.
+
+    A feature that is constant, or varies only by rounding, is centred and not scaled.
+
+    Args:
+        x: The training part of the data.
+
+    Returns:
+        A function of any data with these features, which also has `undo`.
+
+    >>> standardizer([[1.0, 0.3], [3.0, 0.1 + 0.2]])([[4.0, 0.31]]).round(9).tolist()
+    [[2.0, 0.01]]
+    """
+    x, columns = np.asarray(real_array("x", x)), column_names(x)
+    if not x.ndim or not x.size:
+        raise ValueError(f"x has no rows or no features (shape {x.shape}); give some examples")
     require_finite("x", x)
     axes = tuple(range(max(1, x.ndim - 1)))
-    mean, deviation = x.mean(axes, float), x.std(axes, float)
-    varies = x.max(axes) > x.min(axes)  # the deviation of a constant is rounding, not zero
-    return Standardizer(np.asarray(mean), np.where(varies, deviation, 1))
+    least, greatest = (np.asarray(end, float) for end in (x.min(axes), x.max(axes)))
+    eps = 0 if x.dtype.kind in "biu" else float(np.finfo(float_type(x)).eps)
+    varies = greatest - least > _ROUNDING_ERRORS * eps * np.maximum(-least, greatest)
+    with np.errstate(over="ignore"):
+        mean, scale = np.asarray(x.mean(axes, float)), np.where(varies, x.std(axes, float), 1)
+    if not (np.isfinite(mean) & np.isfinite(scale) & (scale > 0)).all():
+        raise ValueError("x has a feature whose squares float64 cannot hold; change its unit")
+    return Standardizer(mean, scale, columns)

@@ -8,6 +8,8 @@ from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 
 from jnn.classic import Machine, Perceptron
+from jnn.core.arrays import column_names, label_array, real_array
+from jnn.layers.activations import Sigmoid
 from jnn.plot.style import COLOURS, MARKERS, add_legend, figure
 
 
@@ -16,16 +18,12 @@ def decision_regions(model: Any, x: Any, y: Any, axes: Axes | None = None) -> Fi
 
     A linear model of two classes gets its weight vector and margin, and an SVM its support vectors.
     """
-    axes, x, classes = _with_examples(axes, x, y)
+    axes, x, classes = _with_examples(axes, model, x, y)
     grid = np.stack(
         np.meshgrid(*(np.linspace(*lim, 300) for lim in (axes.get_xlim(), axes.get_ylim())))
     )
-    points = grid.reshape(2, -1).T.astype(np.float32)
-    predicted = np.asarray(model.predict(points))
-    if predicted.ndim == 2:  # a network's outputs
-        predicted = predicted.argmax(1) if predicted.shape[1] > 1 else predicted[:, 0] >= 0
-    else:
-        predicted = np.searchsorted(classes, predicted)
+    points = grid.reshape(2, -1).T
+    predicted = _predicted_classes(model, points, classes)
     colours = ListedColormap([COLOURS[i % len(COLOURS)] for i in range(len(classes))])
     extent = (*axes.get_xlim(), *axes.get_ylim())
     options: Any = {"origin": "lower", "alpha": 0.18, "vmin": -0.5, "vmax": len(classes) - 0.5}
@@ -47,6 +45,19 @@ def decision_regions(model: Any, x: Any, y: Any, axes: Axes | None = None) -> Fi
     return _finished(axes)
 
 
+def _predicted_classes(model: Any, points: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    """Each point's index among `classes`."""
+    predicted = np.asarray(model.predict(points))
+    if predicted.ndim == 1:
+        return np.searchsorted(classes, predicted)
+    if predicted.shape[1] > 1:
+        return predicted.argmax(1)
+    last = model.model
+    while hasattr(last, "layers"):
+        last = last.layers[-1]
+    return predicted[:, 0] >= (0.5 if isinstance(last, Sigmoid) else 0)
+
+
 def perceptron_path(fitted: Perceptron, x: Any, y: Any, most: int = 12, axes: Any = None) -> Figure:
     """The boundary after a few of the mistakes, from faint to dark, and the mistakes by epoch.
 
@@ -55,7 +66,7 @@ def perceptron_path(fitted: Perceptron, x: Any, y: Any, most: int = 12, axes: An
     if fitted.path is None or fitted.path.shape[1:] != (3,):
         raise ValueError("fit a perceptron on two features and two classes, with path=True")
     plane, count = figure(2, panel=(5.2, 4.2))[1] if axes is None else axes
-    _with_examples(plane, x, y)
+    _with_examples(plane, fitted, x, y)
     steps = np.flatnonzero(fitted.path[:, :2].any(1))
     shown = steps[np.unique(np.linspace(0, len(steps) - 1, min(most, len(steps))).astype(int))]
     for rank, step in enumerate(shown, 1):
@@ -70,20 +81,32 @@ def perceptron_path(fitted: Perceptron, x: Any, y: Any, most: int = 12, axes: An
     return _finished(plane)
 
 
-def _with_examples(axes: Axes | None, x: Any, y: Any) -> tuple[Axes, np.ndarray, np.ndarray]:
-    x, y = np.asarray(x), np.asarray(y)
+def _with_examples(
+    axes: Axes | None, model: Any, x: Any, y: Any
+) -> tuple[Axes, np.ndarray, np.ndarray]:
+    """The axes, the examples as an array, and every class that the data or the model has."""
+    fitted_on = getattr(model, "columns", None)
+    names = fitted_on or column_names(x) or ("x₁", "x₂")
+    x, y = np.asarray(real_array("x", x, fitted_on), float), label_array("y", y)
     if x.shape != (len(y), 2):
         raise ValueError(
             f"x must have two features for each of {len(y)} labels, not shape {x.shape}"
         )
     axes = axes or figure(panel=(5.8, 4.2))[1]
-    classes = np.unique(y)
+    if hasattr(model, "classes"):
+        classes = np.union1d(y, model.classes.values)
+    elif (outputs := np.size(model.predict(x[:1]))) > 1 and y.dtype.kind in "iuf":
+        classes = np.union1d(y, np.arange(outputs, dtype=y.dtype))
+    else:
+        classes = np.unique(y)
     for i, label in enumerate(classes):
         style: Any = {"color": COLOURS[i % len(COLOURS)], "marker": MARKERS[i % len(MARKERS)]}
         axes.scatter(x[y == label, 0], x[y == label, 1], s=18, label=f" {label}", zorder=3, **style)
     low, high, edge = x.min(0), x.max(0), 0.12 * np.where(np.ptp(x, 0) > 0, np.ptp(x, 0), 1)
     xlim, ylim = zip(low - edge, high + edge, strict=True)
-    axes.set(xlim=xlim, ylim=ylim, xlabel="x₁", ylabel="x₂")
+    axes.set(xlim=xlim, ylim=ylim)
+    axes.set_xlabel(names[0], parse_math=False)
+    axes.set_ylabel(names[1], parse_math=False)
     axes.grid(False)
     return axes, x, classes
 

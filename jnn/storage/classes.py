@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from jnn.core.tags import READERS, Fields, Tagged, is_ours, tag_of
+from jnn.core.tags import READERS, Fields, Tagged, is_ours
 
 _PACKAGES = ("jnn", "jnn.hopfield", "jnn.losses", "jnn.classic", "jnn.data")
 """Searched first, as they hold nearly all stored types."""
@@ -18,10 +18,10 @@ def is_named_tuple(cls: Any) -> bool:
     return isinstance(cls, type) and issubclass(cls, tuple) and hasattr(cls, "_fields")
 
 
-def own_reader(tag: str) -> Any:
+def own_reader(tag: str, fields: Fields) -> Any:
     """jnn's class or function with this tag. Its module need not have been imported."""
     for _ in _importing(tag):
-        if reader := READERS.get(tag) or _untagged(tag):
+        if reader := READERS.get(tag) or _untagged(tag, fields):
             return reader
     raise ValueError(f"it holds a {tag}, which this jnn lacks; upgrade jnn")
 
@@ -43,11 +43,13 @@ def _importing(tag: str) -> Iterator[None]:
         yield
 
 
-def _untagged(tag: str) -> type | None:
-    """A named tuple or plain dataclass, among jnn's imported modules."""
-    modules = [module for name, module in list(sys.modules.items()) if name.startswith("jnn.")]
-    classes: Iterator[Any] = (vars(module).get(tag) for module in modules)
-    return next((c for c in classes if is_plain(c) and is_ours(c) and tag_of(c) == tag), None)
+def _untagged(tag: str, fields: Fields) -> type | None:
+    """A named tuple or plain dataclass in jnn's imported modules. Fields tell namesakes apart."""
+    for name, module in list(sys.modules.items()):
+        cls: Any = vars(module).get(tag) if name.startswith("jnn.") else None
+        if is_plain(cls) and is_ours(cls) and fields.keys() <= _defaults(cls).keys():
+            return cls
+    return None
 
 
 def is_plain(cls: Any) -> bool:

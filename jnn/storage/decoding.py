@@ -42,7 +42,7 @@ def decode(structure: Any, arrays: Arrays, supplied: Supplied, require_classes: 
                 found = supplied.find(name, node.get("at"))
                 return Unsaved(name, node.get("at")) if found is None else found
             case {"type": tag, "fields": fields}:
-                return instance(own_reader(tag), {k: built(v) for k, v in fields.items()})
+                return instance(own_reader(tag, fields), {k: built(v) for k, v in fields.items()})
             case {"user_type": name, "fields": fields}:
                 return users_object(name, fields, node.get("at"), node.get("module"))
             case dict():

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jnn.core.tags import Tagged, is_ours, tag_of
-from jnn.storage.classes import fields_of, is_named_tuple, is_plain
+from jnn.storage.classes import fields_of, is_named_tuple, is_plain, own_reader
 from jnn.storage.code import Unsaved, holds_arrays, name_of
 
 Arrays = dict[str, np.ndarray]
@@ -64,6 +64,8 @@ class _Encoder:
         if isinstance(value, Tagged) or is_plain(kind):
             fields = {key: inner(key, part) for key, part in fields_of(value).items()}
             if is_ours(kind):
+                if is_plain(kind) and own_reader(tag_of(kind), fields) is not kind:
+                    raise _refusal(path, f"is jnn's internal {kind.__name__}", "save its fields")
                 return {"type": tag_of(kind), "fields": fields}
             home = {"module": kind.__module__} if is_named_tuple(kind) else {}
             return self.code("user_type", kind, path, fields=fields, **home)

@@ -8,7 +8,7 @@ from sklearn.preprocessing import scale
 
 import jnn
 from jnn import classic
-from jnn.classic import planes
+from jnn.classic import linear_svm
 
 X, Y = jnn.data.blobs(60, spread=0.6)
 LEARNERS = [classic.perceptron, classic.logistic_regression, classic.svm]
@@ -55,14 +55,14 @@ def test_running_out_of_steps_is_reported():
 def test_an_svm_reaches_libsvms_objective(real_data, kernel):
     x, y = scale(real_data[0]), real_data[1]
     peer = svm.SVC(kernel=kernel, tol=1e-7, coef0=1, decision_function_shape="ovo").fit(x, y)
-    fitted = classic.svm(x, y, kernel, offset=1)
+    fitted = classic.svm(x, y, kernel, offset=int(kernel == "poly"))
     assert fitted.converged
     assert (fitted.predict(x) == peer.predict(x)).mean() >= 0.99
     sign = 1 if len(fitted.classes) == 2 else -1
     np.testing.assert_allclose(fitted.scores(x), sign * peer.decision_function(x), atol=5e-3)
 
     y = y == y[0]
-    peer, fitted = peer.fit(x, y), classic.svm(x, y, kernel, offset=1)
+    peer, fitted = peer.fit(x, y), classic.svm(x, y, kernel, offset=int(kernel == "poly"))
     gamma = 1 / (x.shape[1] * x.var())
     squares = ((x[:, None] - x[None]) ** 2).sum(2) if kernel == "rbf" else 0
     k = {"linear": x @ x.T, "poly": (gamma * x @ x.T + 1) ** 3, "rbf": np.exp(-gamma * squares)}[
@@ -94,8 +94,8 @@ def test_a_linear_svm_needs_no_scaling(real_data):
 @pytest.mark.parametrize(("rows", "spread"), [(900, 0), (1500, 0), (1500, 3)])
 def test_a_linear_svm_on_many_features_closes_the_duality_gap(rows, spread, monkeypatch):
     # Even features suit the optimising of pairs, and those across six powers of ten defeat it.
-    by_newton, solve = [], planes.solve_by_newton
-    monkeypatch.setattr(planes, "solve_by_newton", lambda *a: by_newton.append(1) or solve(*a))
+    by_newton, solve = [], linear_svm.solve_by_newton
+    monkeypatch.setattr(linear_svm, "solve_by_newton", lambda *a: by_newton.append(1) or solve(*a))
     rng = np.random.default_rng(0)
     y = rng.choice([-1, 1], rows)
     x = 0.1 * (rng.normal(size=(rows, 600)) + 0.1 * y[:, None]) + 5

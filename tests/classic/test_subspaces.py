@@ -40,33 +40,3 @@ def test_a_linear_autoencoder_reaches_the_principal_subspace():
         scipy.linalg.subspace_angles(decoder.T, np.asarray(classic.pca(x, 2).components).T).max()
         < 0.01
     )
-
-
-def planted(noise, scale=1):
-    rng = np.random.default_rng(0)
-    truth = rng.normal(size=(300, 3)) @ rng.normal(size=(3, 200)) + rng.normal(size=(300, 1)) + 5
-    i, j = np.divmod(rng.permutation(60_000)[:20_000], 200)
-    return i, j, scale * (truth[i, j] + noise * rng.normal(size=20_000))
-
-
-@pytest.mark.parametrize(
-    ("noise", "scale", "rank"), [(0.1, 1, 3), (0.1, 1e4, 8), (1, 1, 8), (0.01, 1e-3, 3)]
-)
-def test_factorisation_recovers_a_planted_matrix_to_the_noise_level(noise, scale, rank):
-    i, j, values = planted(noise, scale)
-    fitted = classic.factorize(i[2000:], j[2000:], values[2000:], rank)
-    error = np.mean((fitted.predict(i[:2000], j[:2000]) - values[:2000]) ** 2) ** 0.5
-    assert fitted.converged
-    assert error < 1.2 * noise * scale
-    own_error = np.mean((fitted.predict(np.stack([i, j], 1)[2000:]) - values[2000:]) ** 2) ** 0.5
-    assert fitted.rmse[-1] == pytest.approx(own_error, rel=0.02)
-
-
-def test_any_ids_and_unseen_ones_fall_back_on_the_biases(tmp_path):
-    i, j, values = planted(0.1)
-    jnn.save(tmp_path / "model", classic.factorize([f"user {n}" for n in i], j * 10**12, values, 3))
-    fitted = jnn.load(tmp_path / "model")
-    expected = fitted.mean + np.array([fitted.rows.biases[0], fitted.columns.biases[1], 0])
-    np.testing.assert_allclose(fitted.predict(["user 0", "zed", "a"], [7, 10**12, -1]), expected)
-    with pytest.raises(ValueError, match="one length"):
-        classic.factorize(i, j[1:], values)

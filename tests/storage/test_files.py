@@ -1,8 +1,15 @@
+import collections
+import enum
 import os
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 import safetensors.numpy
 from hypothesis import given
@@ -10,6 +17,8 @@ from hypothesis import strategies as st
 
 import jnn
 from jnn import hopfield
+from jnn.core.pytrees import Record
+from jnn.core.tags import READERS, stored_as
 from tests.layers.cases import LAYERS
 from tests.storage.cases import CUES, PATTERNS, own_rule
 
@@ -89,6 +98,11 @@ def test_a_failed_write_leaves_the_old_file(tmp_path, monkeypatch):
         (lambda good: good[:20], "truncated"),
         (lambda good: b"", "truncated"),
         (lambda good: good[:-1] + b"\x01", "damaged"),
+        (lambda good: good.replace(b'"F64"', b'"I64"'), "damaged"),
+        (lambda good: good.replace(b'"F64"', b'"F32"'), "damaged"),
+        (lambda good: good.replace(b'"F64"', b'"X64"'), "damaged"),
+        (lambda good: good.replace(b"[2,6]", b"[6,2]"), "damaged"),
+        (lambda good: good + b"more", "damaged"),
         (lambda good: b"\x80\x04 a pickle, say", "not a jnn file"),
         (lambda good: safetensors.numpy.save({"w": np.ones(2)}), "another program"),
         (lambda good: safetensors.numpy.save({}, {"jnn_format": "2"}), "newer jnn"),
@@ -96,7 +110,155 @@ def test_a_failed_write_leaves_the_old_file(tmp_path, monkeypatch):
 )
 def test_a_bad_file_says_which_kind_it_is(tmp_path, spoil, message):
     path = tmp_path / "file"
-    jnn.save(path, np.ones(9))
+    jnn.save(path, np.ones((2, 6)))
     path.write_bytes(spoil(path.read_bytes()))
     with pytest.raises(ValueError, match=message):
         jnn.load(path)
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        np.float32(0.1),
+        np.str_("ü"),
+        np.array([1 + 2j]),
+        np.array([[b"a", b"bc"]]),
+        np.zeros((0, 2), "U3"),
+        np.array(["2020-01-02"], "datetime64[D]"),
+        np.array([[1, "a"], [None, (2.5,)]], object),
+        np.ones(2, jnp.float8_e4m3fn),
+        collections.OrderedDict(b=1, a=2),
+        {"__metadata__": np.ones(2), "\ud800": np.zeros(1)},
+    ],
+    ids=ascii,
+)
+def test_unusual_values_keep_their_type(reloaded, value):
+    assert (type(reloaded(value)), repr(reloaded(value))) == (type(value), repr(value))
+
+
+@pytest.mark.parametrize("impl", ["threefry2x32", "rbg"])
+def test_keys_draw_the_same_numbers(reloaded, impl):
+    keys = jax.random.split(jax.random.key(1, impl=impl))
+    assert jax.random.bits(reloaded(keys)[1]) == jax.random.bits(keys[1])
+
+
+class Point(NamedTuple):
+    x: float
+
+
+def test_other_peoples_named_tuples(reloaded):
+    state = optax.adam(0.1).init({"w": jnp.ones(2)})
+    assert jax.tree.structure(reloaded(state)) == jax.tree.structure(state)
+    assert type(reloaded(Point(1.0), types=[Point])) is Point
+    local = collections.namedtuple("Local", "a")
+    with pytest.raises(ValueError, match=r"types=\[Local\]"):
+        reloaded(local(1))
+
+
+def scaled(x, by=PATTERNS):
+    return by * x
+
+
+def closing_over(array):
+    return lambda x: array * x
+
+
+class Holder:
+    def __init__(self):
+        self.parts = {"w": np.ones(2)}
+
+    def __call__(self, x):
+        return self.parts["w"] * x
+
+
+def flax_module():
+    from flax import nnx
+
+    return nnx.Linear(2, 3, rngs=nnx.Rngs(0))
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: scaled,
+        lambda: closing_over(jnp.ones(2)),
+        lambda: jax.jit(closing_over(np.ones(2))),
+        lambda: lambda x: CUES * x,
+        lambda: lambda x: scaled(x),
+        lambda: partial(np.multiply, np.ones(2)),
+        lambda: Holder().__call__,
+        Holder,
+        flax_module,
+        lambda: collections.defaultdict(list),
+        lambda: enum.IntEnum("Size", "small").small,
+        lambda: np.ma.masked_invalid([1, np.nan]),
+        lambda: {1, 2},
+    ],
+)
+def test_what_would_not_come_back_whole_is_refused(tmp_path, make):
+    with pytest.raises(TypeError, match=r"a/0 is .* cannot be saved"):
+        jnn.save(tmp_path / "file", {"a": [make()]})
+    assert not list(tmp_path.iterdir())
+
+
+def test_code_without_arrays_is_named(reloaded):
+    used = jax.jit(closing_over(2.0))
+    used(np.ones(2))
+    code = [used, jax.nn.relu, jnp.tanh, np.sin, partial(max, 0), own_rule]
+    assert reloaded(code, types=code) == code
+
+
+def test_namesakes_are_never_mixed_up(reloaded):
+    f, g = (lambda: 1), (lambda: 2)
+    saved = {"f": f, "more": [g, f]}
+    for types in ([f, g], [g]):
+        with pytest.raises(ValueError, match=r"several things named <lambda>.*'f'"):
+            reloaded(saved, types=types)
+    assert reloaded(saved, types={"f": f, "more/0": g}) == saved
+    assert reloaded(reloaded(saved), types={"f": f, "more/0": g}) == saved
+    with pytest.raises(ValueError, match="types holds 2 things named <lambda>"):
+        reloaded(f, types=[f, g])
+
+
+def test_threads_that_save_to_one_path_leave_one_whole_file(tmp_path, monkeypatch):
+    both_written = threading.Barrier(2, timeout=60)
+    monkeypatch.setattr(os, "fsync", lambda descriptor: both_written.wait())
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(lambda size: jnn.save(tmp_path / "file", np.full(size, size)), [10, 1000]))
+    (found,) = map(jnn.load, tmp_path.iterdir())
+    assert (found == len(found)).all()
+
+
+def test_a_class_can_be_renamed_reshaped_and_retired(tmp_path, monkeypatch):
+    monkeypatch.setitem(READERS, "Box", None)  # so that the tag is forgotten afterwards
+
+    def release():
+        del READERS["Box"]
+
+    release()
+
+    class Box(Record):
+        __module__ = "jnn.somewhere"
+        side: int
+
+    jnn.save(tmp_path / "old", Box(3))
+    with pytest.raises(TypeError, match="cannot have the tag 'Box'"):
+        type("Other", (Record,), {"__module__": "jnn.somewhere"}, tag="Box")
+    release()
+
+    class Square(Record, tag="Box"):
+        __module__ = "jnn.elsewhere"
+        area: int = 0
+
+    with pytest.raises(ValueError, match="unknown field side"):
+        jnn.load(tmp_path / "old")
+    Square.migrate = lambda fields: {"area": fields["side"] ** 2}
+    assert jnn.load(tmp_path / "old").area == 9
+    release()
+
+    def read_box(fields):
+        return [fields["side"]]
+
+    read_box.__module__ = "jnn.elsewhere"
+    stored_as("Box")(read_box)
+    assert jnn.load(tmp_path / "old") == [3]

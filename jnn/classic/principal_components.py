@@ -1,5 +1,6 @@
 """Principal component analysis."""
 
+import dataclasses
 from functools import partial
 from typing import Any
 
@@ -9,12 +10,15 @@ from jax import Array, lax
 
 from jnn.classic.common import as_features, product, solved
 from jnn.classic.moments import centred, scatter
-from jnn.core.checks import require_count
+from jnn.core.arrays import ColumnNames, column_names
+from jnn.core.checks import host_or_traced, require_count
 from jnn.core.devices import aligned
-from jnn.core.pytrees import Record
+from jnn.core.pytrees import Record, static
 
 
 class Components(Record):
+    """The principal components of a data set."""
+
     components: Any
     """(components, features): unit vectors, each with its largest entry positive."""
     variance: Any
@@ -22,12 +26,16 @@ class Components(Record):
     total_variance: Any
     mean: Any
     converged: Any
+    columns: ColumnNames = static(default=None)
 
     def transform(self, x: Any) -> Any:
         """The coordinates of `x` along the components."""
-        return product(as_features(x, len(self.mean)) - self.mean[None], self.components.T)
+        # On the host, since a JAX mean would round float64 rows before it is subtracted.
+        _, (x, mean) = host_or_traced(as_features(x, len(self.mean), self.columns), self.mean)
+        return product(x - mean[None], self.components.T)
 
     def inverse(self, coordinates: Any) -> Any:
+        """The points that have these coordinates."""
         return product(as_features(coordinates, len(self.components)), self.components, self.mean)
 
     def predict(self, x: Any) -> Any:
@@ -36,12 +44,19 @@ class Components(Record):
 
 
 def pca(x: Any, components: int | None = None) -> Components:
-    """The directions of greatest variance; by default all of them.
+    """The directions of greatest variance: the leading eigenvectors of the covariance.
+
+    Args:
+        x: A row of features for each example.
+        components: How many; by default all.
+
+    Returns:
+        A model with `transform`, `inverse`, `components` and `variance`.
 
     >>> pca([[0, 0], [3, 4], [6, 8]], components=1).components.round(9).tolist()
     [[0.6, 0.8]]
     """
-    x = as_features(x)
+    x, columns = as_features(x), column_names(x)
     count = min(x.shape) if components is None else components
     require_count("components", count)
     if len(x) < 2 or count > min(x.shape):
@@ -49,7 +64,7 @@ def pca(x: Any, components: int | None = None) -> Components:
             f"{count} components need at least {max(2, count)} rows and {count} features, "
             f"but x is {x.shape}"
         )
-    return solved(_fit, aligned(x), count=count)
+    return dataclasses.replace(solved(_fit, aligned(x), count=count), columns=columns)
 
 
 @partial(jax.jit, static_argnames="count")

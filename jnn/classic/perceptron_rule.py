@@ -9,7 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jnn.classic.common import LinearClassifier, as_features, numbered, solved
+from jnn.classic.common import LinearClassifier, as_features, nan_if_invalid, solved
+from jnn.classic.labels import numbered
+from jnn.core.arrays import column_names
 from jnn.core.checks import (
     as_key,
     is_concrete,
@@ -22,6 +24,8 @@ from jnn.core.devices import aligned
 
 
 class Perceptron(LinearClassifier):
+    """A fitted perceptron, with the record of its learning."""
+
     mistakes: Any
     """In each epoch, summed over the classes. Under `jit` or `vmap`, zeros fill up `max_epochs`."""
     epochs: Any
@@ -46,16 +50,21 @@ def perceptron(
     rest, all at once.
 
     Args:
+        x: A row of features for each example.
+        y: A label for each row: any numbers or text.
         start: The first `(weights, bias)`. By default zeros or, with `key`, standard normal.
         average: Return the mean of the weights over all steps, which suits data that no plane
             separates (Freund and Schapire 1999).
         path: Keep every weight vector on the way. Not under `jit` or `vmap`.
 
+    Returns:
+        A model with `predict` and `scores`. It has `converged` if an epoch made no mistake.
+
     >>> fitted = perceptron([[0, 0], [0, 1], [1, 0], [1, 1]], ["no", "no", "no", "yes"])
     >>> fitted.weights.tolist(), float(fitted.bias), fitted.predict([[1, 1]]).tolist()
     ([3.0, 2.0], -4.0, ['yes'])
     """
-    x = as_features(x)
+    x, columns = as_features(x), column_names(x)
     classes, labels = numbered(y, len(x))
     require_count("max_epochs", max_epochs)
     require_positive("eta", eta)
@@ -68,9 +77,13 @@ def perceptron(
     if not is_concrete(weights):
         if path:
             raise ValueError("path=True cannot run under jit or vmap, as its length varies")
-        return Perceptron(weights, bias, mistakes[epochs - 1] == 0, classes, mistakes, epochs)
+        converged = mistakes[epochs - 1] == 0
+        fitted = Perceptron(weights, bias, converged, classes, mistakes, epochs, columns=columns)
+        return nan_if_invalid(fitted, x)
     mistakes = np.asarray(mistakes)[: int(epochs)]
-    fitted = Perceptron(weights, bias, bool(mistakes[-1] == 0), classes, mistakes, int(epochs))
+    fitted = Perceptron(
+        weights, bias, bool(mistakes[-1] == 0), classes, mistakes, int(epochs), columns=columns
+    )
     if not path:
         return fitted
     return dataclasses.replace(fitted, path=_replay(x, np.asarray(wrong), first, eta, use_bias))
@@ -148,6 +161,8 @@ def _first_weights(start: Any, key: Any, shape: tuple[int, ...], use_bias: bool)
             as_key(key, "perceptron"), (shape[0] + 1, *shape[1:]), jnp.float32
         )
         return first[:-1], first[-1] * use_bias
+    if key is not None:
+        raise ValueError("key only draws the first weights, so give either start or key")
     if not isinstance(start, tuple) or [np.shape(part) for part in start] != [shape, shape[1:]]:
         raise ValueError(f"start must be a pair (weights, bias) of shapes {shape} and {shape[1:]}")
     weights, bias = (real_array("start", part) for part in start)
@@ -165,6 +180,8 @@ def _replay(x: Any, signs: np.ndarray, first: tuple, eta: float, use_bias: bool)
 
 
 class Novikoff(NamedTuple):
+    """What Novikoff's theorem says of a data set."""
+
     margin: float
     """γ, the widest margin of any separating plane; 0 if there is none."""
     radius: float

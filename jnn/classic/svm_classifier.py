@@ -1,7 +1,7 @@
 """Support vector machines (Cortes and Vapnik 1995)."""
 
 import itertools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -9,11 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jnn.classic.common import Classes, as_features, numbered, product, solved
+from jnn.classic.common import as_features, product, solved
 from jnn.classic.kernels import KERNELS, Kernel
-from jnn.classic.logistic import row_costs
-from jnn.classic.planes import solve_linear
+from jnn.classic.labels import Classes, ClassWeights, numbered, row_costs
+from jnn.classic.linear_svm import solve_linear
 from jnn.classic.smo import Solution, solve_dual
+from jnn.core.arrays import ColumnNames, column_names
 from jnn.core.checks import (
     host_or_traced,
     is_concrete,
@@ -22,9 +23,13 @@ from jnn.core.checks import (
     require_positive,
 )
 from jnn.core.devices import side_by_side
-from jnn.core.pytrees import Record
+from jnn.core.memory import require_memory
+from jnn.core.pytrees import Record, static
 
 _KERNEL_VALUES_AT_ONCE = 2**23
+_SCORES_AT_ONCE = 2**24
+_BYTES_A_PAIR = 8000
+"""The bookkeeping of one pair's job and its arrays."""
 
 
 class Machine(Record):
@@ -44,19 +49,31 @@ class Machine(Record):
     kernel: Kernel
     classes: Classes
     converged: Any
+    columns: ColumnNames = static(default=None)
 
     def scores(self, x: Any) -> Any:
         """For each pair, positive toward its second class, and ±1 on the margins."""
-        x = as_features(x, self.support_vectors.shape[1])
+        x = as_features(x, self.support_vectors.shape[1], self.columns)
         if self.weights is not None:
             return product(x, self.weights, self.bias)
         return solved(_kernel_scores, x.astype(self.support_vectors.dtype), self)
 
     def predict(self, x: Any) -> Any:
+        """The class that wins the most pairs; of equals, the first."""
+        x = as_features(x, self.support_vectors.shape[1], self.columns)
+        size = max(1, _SCORES_AT_ONCE // np.size(self.bias))
+        parts = (self._winners(x[i : i + size]) for i in range(0, len(x), size))
+        xp, winners = host_or_traced(*parts)
+        return self.classes[xp.concatenate(winners)]
+
+    def _winners(self, x: Any) -> Any:
         xp, (scores,) = host_or_traced(self.scores(x))
-        first, second = np.eye(len(self.classes), dtype=np.float32)[_pairs(len(self.classes)).T]
-        second_wins = (scores.reshape(len(scores), -1) > 0).astype(xp.float32)
-        return self.classes[(second_wins @ second + (1 - second_wins) @ first).argmax(1)]
+        count = len(self.classes)
+        # For each class, the columns of its pairs, and whether it is the second in them.
+        order = np.argsort(_pairs(count).ravel(), kind="stable").reshape(count, -1)
+        second_wins = scores.reshape(len(scores), -1) > 0
+        wins = xp.take(second_wins, order // 2, axis=1) == (order % 2 == 1)[None]
+        return wins.sum(2).argmax(1)
 
 
 @jax.jit
@@ -78,17 +95,23 @@ def svm(
     gamma: float | None = None,
     degree: int = 3,
     offset: float = 0.0,
-    class_weights: str | Mapping[Any, float] | None = None,
+    class_weights: ClassWeights = None,
     tolerance: float = 1e-4,
     max_rounds: int = 10_000,
 ) -> Machine:
     """Minimises ½‖w‖² + c · Σ hinge loss, with an unpenalised bias.
 
     Args:
+        x: A row of features for each example.
+        y: A label for each row: any numbers or text.
         kernel: `"linear"`, `"polynomial"` = (γ⟨a, b⟩ + offset)^degree, `"rbf"` = exp(−γ‖a − b‖²),
             or a JAX function from two matrices of rows to the matrix of their kernel values.
         gamma: By default 1/(features × the variance of `x`).
+        class_weights: A dict from labels to the factor on their c, or `"balanced"`.
         tolerance: How far a row's score may be from its optimality condition.
+
+    Returns:
+        A model with `predict`, `scores` and `support_vectors`.
 
     >>> svm([0, 1, 3, 4], ["a", "a", "b", "b"], "linear", c=100).support.tolist()
     [1, 2]
@@ -97,21 +120,19 @@ def svm(
         raise ValueError(
             "svm cannot run under jit or vmap, as its number of support vectors varies"
         )
-    x = np.asarray(as_features(x))
+    x, columns = np.asarray(as_features(x)), column_names(x)
     classes, labels = numbered(y, len(x))
-    kernel = "polynomial" if kernel == "poly" else kernel
-    if not callable(kernel):
-        require_choice("kernel", kernel, KERNELS)
-    gamma = 1 / (x.shape[1] * float(x.var()) or 1) if gamma is None else gamma
-    for name, value in {"c": c, "gamma": gamma, "tolerance": tolerance}.items():
-        require_positive(name, value)
-    require_count("degree", degree)
+    assert isinstance(classes, Classes)
+    function = _checked_kernel(x, kernel, gamma, degree, offset)
+    require_positive("c", c)
+    require_positive("tolerance", tolerance)
     require_count("max_rounds", max_rounds)
-    function = Kernel(kernel, degree, float(gamma), float(offset), x.mean(0, float).astype(x.dtype))
-    costs = row_costs(c, class_weights, classes, labels)
+    _require_room(x, len(classes), kernel == "linear")
+    costs = np.asarray(row_costs(c, class_weights, classes, labels))
 
     pairs = _pairs(len(classes))
-    members = [np.flatnonzero(np.isin(labels, pair)) for pair in pairs]
+    of_class = [np.flatnonzero(labels == label) for label in range(len(classes))]
+    members = [np.union1d(of_class[first], of_class[second]) for first, second in pairs]
     largest = max(map(len, members))
 
     def solve_pair(x: np.ndarray, index: int) -> tuple[Solution, Any]:
@@ -148,7 +169,44 @@ def svm(
     planes = np.stack(weights, 1)[:, pick].astype(x.dtype) if kernel == "linear" else None
     converged = all(solution.converged for solution in solutions)
     return Machine(
-        support, x[support], coefficients[:, pick], bias[pick], planes, function, classes, converged
+        support,
+        x[support],
+        coefficients[:, pick],
+        bias[pick],
+        planes,
+        function,
+        classes,
+        converged,
+        columns,
+    )
+
+
+def _checked_kernel(x: np.ndarray, kind: Any, gamma: Any, degree: int, offset: float) -> Kernel:
+    kind = "polynomial" if kind == "poly" else kind
+    if not callable(kind):
+        require_choice("kernel", kind, KERNELS)
+    for name, is_unused in {
+        "gamma": gamma is not None and kind not in ("polynomial", "rbf"),
+        "degree": degree != 3 and kind != "polynomial",
+        "offset": offset != 0 and kind != "polynomial",
+    }.items():
+        if is_unused:
+            raise ValueError(f"the kernel {kind!r} has no {name}; leave it out, or choose another")
+    gamma = 1 / (x.shape[1] * float(x.var()) or 1) if gamma is None else gamma
+    require_positive("gamma", gamma)
+    require_count("degree", degree)
+    return Kernel(kind, degree, float(gamma), float(offset), x.mean(0, float).astype(x.dtype))
+
+
+def _require_room(x: np.ndarray, classes: int, is_linear: bool) -> None:
+    """Among many classes, nearly every row is a support vector of some pair."""
+    pairs = classes * (classes - 1) // 2
+    # Predicting copies the coefficients to the device, and a linear machine stacks its weights.
+    each = _BYTES_A_PAIR + x.itemsize * len(x) * (2 - is_linear) + 20 * x.shape[1] * is_linear
+    require_memory(
+        pairs * each + 32 * len(x) * classes,
+        f"an SVM for each of the {pairs:,} pairs of {classes:,} classes",
+        "use logistic_regression, which fits all classes at once",
     )
 
 
