@@ -126,9 +126,9 @@ def alternate(
         return Factorization(rows, columns, offset, noise, age + 1), errors, done + 1
 
     def has_settled(state: Factorization, errors: Array, done: Any) -> Array:
-        recent = errors[done - 1 - jnp.arange(3)]
+        recent = errors[done - 1 - jnp.arange(3)] ** 2
         has_begun = (done >= 3) & (state.epochs >= _LEAST_EPOCHS)
-        return has_begun & (jnp.ptp(recent) < 1e-3 * recent[0] + 1e-5)
+        return has_begun & (jnp.ptp(recent) < 2e-3 * recent[0] + 1e-7)  # float32's rounding
 
     state, errors, done = lax.while_loop(
         lambda loop: (loop[2] < max_epochs) & ~has_settled(*loop),

@@ -29,6 +29,13 @@ def test_factorisation_recovers_a_planted_matrix_to_the_noise_level(noise, scale
     assert fitted.rmse[-1] == pytest.approx(own_error, rel=0.02)
 
 
+def test_an_exact_matrix_is_recovered_and_converges():
+    i, j, values = planted(0)
+    fitted = classic.factorize(i[2000:], j[2000:], values[2000:], 3)
+    assert fitted.converged
+    np.testing.assert_allclose(fitted.predict(i[:2000], j[:2000]), values[:2000], atol=1e-3)
+
+
 def test_any_ids_and_unseen_ones_fall_back_on_the_biases(tmp_path):
     i, j, values = planted(0.1)
     jnn.save(tmp_path / "model", classic.factorize([f"user {n}" for n in i], j * 10**12, values, 3))
