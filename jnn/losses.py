@@ -3,14 +3,15 @@
 An example's loss is summed over its outputs, and calling a loss gives the mean over the batch.
 """
 
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jnn.core.checks import is_concrete, real_array, require_finite
+from jnn.core.arrays import jax_ready
+from jnn.core.checks import is_concrete, require_finite
 from jnn.core.pytrees import Spec
 
 Shape = tuple[int, ...]
@@ -18,6 +19,9 @@ Shape = tuple[int, ...]
 
 class Loss(Spec):
     """Subclass it, and write `per_example` and, for manual gradients, `backward`."""
+
+    handles_padding: ClassVar[bool] = False
+    """Whether it leaves out padded steps by itself, and so wants whole sequences despite a mask."""
 
     def per_example(self, outputs: Array, targets: Array) -> Array:
         """One loss for each example: shape (batch,)."""
@@ -29,15 +33,34 @@ class Loss(Spec):
         """The derivative of each example's own loss for its outputs; not divided by the batch."""
         raise NotImplementedError(
             f"{type(self).__name__} has no hand-written backward; "
-            'write one, or use method="autodiff"'
+            'write one, or train with method="auto"'
         )
 
     def check_targets(self, output_shape: Shape, targets: np.ndarray) -> None:
         """Refuses values that the loss cannot take. It is called outside `jit`."""
         require_finite("targets", targets)
 
+    def batch_mean(self, outputs: Any, targets: Any, weights: Any = None, mask: Any = None) -> Any:
+        """The loss of a batch. `weights` are the examples' shares, if those are not all equal."""
+        losses = each_loss(self, outputs, targets)
+        return losses.mean() if weights is None else (losses * weights).sum()
+
+    def batch_backward(self, outputs: Any, targets: Any, weights: Any, mask: Any) -> Any:
+        """The hand-written derivative of `batch_mean` for the outputs."""
+
+        def share(d: Array) -> Array:
+            if weights is None:
+                return d / len(d)
+            return d * jnp.expand_dims(weights, range(1, d.ndim)).astype(d.dtype)
+
+        return jax.tree.map(share, self.backward(outputs, lined_up(outputs, targets)))
+
+    def batch_weight(self, weights: Any, mask: Any) -> Any:
+        """How much `batch_mean` counts for each example, in a mean over many batches."""
+        return 1
+
     def __call__(self, outputs: Any, targets: Any) -> Array:
-        outputs, targets = real_array("outputs", outputs), real_array("targets", targets)
+        outputs, targets = jax_ready("outputs", outputs), jax_ready("targets", targets)
         if is_concrete(targets):
             self.check_targets(outputs.shape, np.asarray(targets))
         return _mean(self, outputs, targets)
@@ -45,7 +68,7 @@ class Loss(Spec):
 
 @jax.jit
 def _mean(loss: Loss, outputs: Array, targets: Array) -> Array:
-    return each_loss(loss, outputs, targets).mean()
+    return loss.batch_mean(outputs, targets)
 
 
 def each_loss(loss: Loss, outputs: Array, targets: Array) -> Array:
@@ -134,7 +157,7 @@ class Hinge(Loss):
 
     def check_targets(self, output_shape: Shape, targets: np.ndarray) -> None:
         _check_labels_or_range(output_shape, targets, lowest=-1)
-        if not _are_labels(output_shape, targets.shape) and not (
+        if not are_labels(output_shape, targets.shape) and not (
             np.isin(targets, (-1, 1)).all() or np.isin(targets, (0, 1)).all()
         ):
             raise ValueError("the targets of one score must all be −1 or +1, or all 0 or 1")
@@ -143,20 +166,46 @@ class Hinge(Loss):
 class ZeroOne(Loss):
     """1 for a wrong class and 0 for the right one: a metric, with no useful derivative.
 
-    The class is the largest output or, of a single output, its sign, where 0 counts as +1.
+    The class is the largest output. A single output says yes from `threshold` up. So does each
+    output where an example may have several labels or none, and then all of them must be right.
     """
 
+    threshold: float | None = None
+    """`fit` and `evaluate` choose it from the model and the loss. Elsewhere it is 0."""
+    multilabel: bool = False
+    """Whether to judge each output alone even in a batch whose targets are all one-hot."""
+
     def per_example(self, outputs: Array, targets: Array) -> Array:
-        y = _signs(outputs, targets)
-        if outputs.ndim == 1 or outputs.shape[-1] == 1:
-            right = jnp.where(y > 0, outputs >= 0, outputs < 0)
-        else:
-            right = outputs.argmax(-1) == _one_hot_or_matching(outputs, targets).argmax(-1)
-            right &= ~jnp.isnan(outputs + y).any(-1)
+        t = _one_hot_or_matching(outputs, targets)
+        right = ((outputs >= (self.threshold or 0)) == _is_yes(t)) & ~jnp.isnan(outputs + t)
+        if outputs.ndim > 1 and outputs.shape[-1] > 1:
+            largest = (outputs.argmax(-1) == t.argmax(-1)) & ~jnp.isnan(outputs + t).any(-1)
+            if are_labels(outputs.shape, targets.shape):
+                right = largest
+            else:
+                right = jnp.where(self.multilabel | is_multilabel(t), right.all(-1), largest)
         return 1 - right.reshape(len(right), -1).mean(1, dtype=jnp.float32)
 
     def check_targets(self, output_shape: Shape, targets: np.ndarray) -> None:
         _check_labels_or_range(output_shape, targets, lowest=-1)
+
+
+class Accuracy(ZeroOne):
+    """The share of classes that are right: 1 − `zero_one`."""
+
+    def per_example(self, outputs: Array, targets: Array) -> Array:
+        return 1 - super().per_example(outputs, targets)
+
+
+def is_multilabel(targets: Any) -> Any:
+    """Whether any row names no class or several, and is not a distribution over them either."""
+    is_distribution = (abs(targets.sum(-1) - 1) < 0.02) & (targets >= 0).all(-1)
+    return ((_is_yes(targets).sum(-1) != 1) & ~is_distribution).any()
+
+
+def _is_yes(targets: Any) -> Any:
+    """Above the middle of the targets' range, which is from −1 or from 0 to 1."""
+    return targets > 0.5 * ~(targets < 0).any()
 
 
 squared_error = SquaredError()
@@ -181,13 +230,13 @@ def _matching(outputs: Array, targets: Array) -> Array:
     return jnp.asarray(targets, jnp.result_type(outputs, 1.0))
 
 
-def _are_labels(output_shape: Shape, target_shape: Shape) -> bool:
+def are_labels(output_shape: Shape, target_shape: Shape) -> bool:
     leading = output_shape[:-1]
     return bool(leading) and output_shape[-1] > 1 and target_shape in (leading, (*leading, 1))
 
 
 def _one_hot_or_matching(outputs: Array, targets: Array) -> Array:
-    if not _are_labels(outputs.shape, targets.shape):
+    if not are_labels(outputs.shape, targets.shape):
         return _matching(outputs, targets)
     classes = jnp.arange(outputs.shape[-1]).reshape(*[1] * (outputs.ndim - 1), -1)
     labels = targets.reshape(*outputs.shape[:-1], 1).astype(jnp.float32)
@@ -203,7 +252,7 @@ def _signs(outputs: Array, targets: Array) -> Array:
 
 def _check_labels_or_range(output_shape: Shape, targets: np.ndarray, lowest: int) -> None:
     require_finite("targets", targets)
-    if _are_labels(output_shape, targets.shape):
+    if are_labels(output_shape, targets.shape):
         classes = output_shape[-1]
         bad = (targets < 0) | (targets >= classes) | (targets != np.round(targets))
         wanted = f"labels for {classes} outputs must be whole numbers from 0 to {classes - 1}"

@@ -49,9 +49,55 @@ def test_with_a_builder_it_draws_new_parameters():
     assert (jax.tree.leaves(a)[1] != jax.tree.leaves(b)[1]).all()
 
 
-@pytest.mark.parametrize(
-    "build", [lambda r: nnx.BatchNorm(3, rngs=r), lambda r: nnx.Dropout(0.5, rngs=r)]
-)
-def test_state_is_refused(build):
+def test_batch_statistics_are_refused():
     with pytest.raises(ValueError, match="cannot carry"):
-        jnn.from_flax(build)
+        jnn.from_flax(lambda rngs: nnx.BatchNorm(3, rngs=rngs))
+
+
+def test_dropout_follows_train_and_eval_in_flax():
+    module, ones = jnn.to_flax(jnn.Sequential(jnn.Dropout(0.25)), {}), np.ones((20, 50))
+    call = nnx.jit(lambda module: module(ones))
+    assert (call(module) == 1).all()
+    module.train()
+    first, second = call(module), call(module)
+    assert (first == 0).mean() == pytest.approx(0.25, abs=0.04)
+    assert (first != second).any()
+    module.eval()
+    assert (call(module) == 1).all()
+
+
+def test_flaxs_dropout_follows_the_key_in_jnn():
+    model, params = jnn.from_flax(lambda rngs: nnx.Dropout(0.25, rngs=rngs))
+    ones = np.ones((20, 50))
+    a, b, again = (model.apply(params, ones, jnn.Context(jax.random.key(i))) for i in (0, 1, 0))
+    assert (a == 0).mean() == pytest.approx(0.25, abs=0.04)
+    assert (a != b).any()
+    assert (a == again).all()
+    assert (model.apply(params, ones) == 1).all()
+
+
+def test_flax_follows_a_surrogate():
+    model = jnn.mlp([4, 3], "sign")
+    params = model.init(jax.random.key(0), X)
+    found = nnx.grad(lambda module: LOSS(module(X), Y))(jnn.to_flax(model, params))
+    expected = jnn.value_and_grad(model, LOSS, params, X, Y, "manual")[1]
+    for a, b in zip(*map(jax.tree.leaves, (found, expected)), strict=True):
+        np.testing.assert_allclose(a, b, atol=1e-6)
+
+
+def test_a_recurrent_module_computes_what_it_does_in_flax_and_leaves_out_padding():
+    rngs, x = nnx.Rngs(0), X.reshape(2, 4, 3)
+    module = nnx.Bidirectional(*(nnx.RNN(nnx.SimpleCell(3, 2, rngs=rngs)) for _ in range(2)))
+    model, params = jnn.from_flax(module)
+    mask = np.arange(4) < np.array([[4], [2]])
+    with jax.numpy_rank_promotion("allow"):
+        np.testing.assert_allclose(model.apply(params, x), module(x), atol=1e-6)
+        padded = model.apply(params, x, jnn.Context(mask=mask))
+        np.testing.assert_allclose(padded[1:, :2], module(x[1:, :2]), atol=1e-6)
+        assert np.isnan(model.apply(params, x, jnn.Context(mask=mask[:, ::-1]))).all()
+
+
+def test_parameters_are_checked_against_a_finished_module():
+    (model, _), (_, other) = (jnn.from_flax(nnx.Linear(3, n, rngs=nnx.Rngs(0))) for n in (2, 4))
+    with pytest.raises(ValueError, match="'00_flax_model/bias' of shape"):
+        jnn.Sequential(model).apply({"00_flax_model": other}, X)

@@ -10,7 +10,7 @@ from jax import Array
 from jnn.core.checks import is_concrete
 from jnn.core.pytrees import Record, static
 from jnn.core.tables import ShownAsTable, Table, by_path
-from jnn.gradients.methods import Batch, Objective, checked_problem
+from jnn.gradients.methods import Batch, Objective, checked_problem, chosen_method
 from jnn.layers.base import Layer, Params
 from jnn.layers.context import Context
 from jnn.layers.watching import Log, watched
@@ -83,9 +83,10 @@ def alignment(
 
 @jax.jit
 def _alignment(objective: Objective, params: Params, batch: Batch) -> Alignment:
+    by_hand = "mixed" if chosen_method(objective, "auto") == "mixed" else "manual"
     manual, true = (
         by_path(objective.value_and_grad(params, batch, method)[1])
-        for method in ("manual", "autodiff")
+        for method in (by_hand, "autodiff")
     )
     log = Log()
     watched(objective.model, log).forward(params, batch.x, batch.context)

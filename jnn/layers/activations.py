@@ -20,7 +20,7 @@ class Activation(Layer):
     def slope(self, z: Array, a: Array) -> Array:
         """g′(z), given a = g(z) as well."""
         raise NotImplementedError(
-            f'{type(self).__name__} has no slope(z, a); write one, or use method="autodiff"'
+            f'{type(self).__name__} has no slope(z, a); write one, or train with method="auto"'
         )
 
     def forward(self, params: Params, x: Array, context: Context) -> tuple[Array, tuple]:

@@ -120,6 +120,7 @@ class HopfieldLookup(Layer):
 
     patterns: int
     beta: float | None = None
+    penalised = ()
 
     def __post_init__(self) -> None:
         require_count("patterns", self.patterns)

@@ -2,15 +2,20 @@
 
 import copy
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, ClassVar, Self
 
 import jax
+import numpy as np
 
+from jnn.core.arrays import jax_ready
 from jnn.core.pytrees import Spec
-from jnn.layers.context import Context, prepared
+from jnn.layers.context import Context, prepared, without_padded_nan
+from jnn.layers.parameters import require_params
 
 Params = dict[str, Any]
+
+_NEVER_PENALISED = ("bias", "scale", "embedding")
 
 
 class Layer(Spec):
@@ -23,6 +28,8 @@ class Layer(Spec):
     """Whether `backward` differs from the true derivative on purpose."""
     fixed: ClassVar[tuple[str, ...]] = ()
     """The names of the parameters that training leaves as they are."""
+    penalised: ClassVar[tuple[str, ...] | None] = None
+    """The names of the parameters that `l2` applies to, if they are not just the kernels."""
 
     def init(self, key: jax.Array, x: Any) -> Params:
         """New parameters, for inputs like the batch `x`."""
@@ -36,11 +43,12 @@ class Layer(Spec):
         """The loss's gradients for the parameters and the input, given that for the output."""
         raise NotImplementedError(
             f"{type(self).__name__} has no hand-written backward; "
-            'write one, or use method="autodiff"'
+            'write one, or train with method="auto"'
         )
 
     def apply(self, params: Params, x: Any, context: Context | None = None) -> Any:
         """The output alone."""
+        x = as_arrays("x", x)
         self.check_input(x)
         return output_of(self, params, x, prepared(context))
 
@@ -60,8 +68,36 @@ class Layer(Spec):
         vars(changed).update(children)
         return changed
 
+    def all_layers(self) -> Iterator["Layer"]:
+        """This layer and every layer within it, also those held in tuples and lists."""
+        yield self
+        for value in jax.tree.leaves(vars(self), is_leaf=_is_layer):
+            if _is_layer(value):
+                yield from value.all_layers()
+
+    def with_layers(self, change: Callable[["Layer"], "Layer"], deep: bool = True) -> Self:
+        """A copy with each layer within it changed: at every depth, or only at the first."""
+
+        def one(value: Any) -> Any:
+            if not _is_layer(value):
+                return value
+            return change(value.with_layers(change) if deep else value)
+
+        holders = {
+            name: value
+            for name, value in vars(self).items()
+            if any(map(_is_layer, jax.tree.leaves(value, is_leaf=_is_layer)))
+        }
+        changed = copy.copy(self)
+        vars(changed).update(jax.tree.map(one, holders, is_leaf=_is_layer))
+        return changed
+
+    def for_shapes(self) -> "Layer":
+        """A twin whose `init` gives the right shapes, for a layer that cannot draw parameters."""
+        return self
+
     def has_surrogate(self) -> bool:
-        return self.surrogate or any(child.has_surrogate() for child in self.children().values())
+        return any(layer.surrogate for layer in self.all_layers())
 
     def trainable(self, params: Params) -> Any:
         """A tree like `params`, with True for each leaf that training may change."""
@@ -75,10 +111,45 @@ class Layer(Spec):
             for key, value in params.items()
         }
 
+    def weights_for_l2(self, params: Params) -> Any:
+        """A tree like `params` that says if `l2` applies to each leaf: yes, no or unknown."""
+
+        def mark(path: tuple[Any, ...], leaf: Any) -> str:
+            names = jax.tree_util.keystr(path, simple=True, separator="/").split("/")
+            if self.penalised is not None:
+                return "yes" if {names[0], names[-1]} & set(self.penalised) else "no"
+            if names[-1].endswith("kernel"):
+                return "yes"
+            return "no" if names[-1].endswith(_NEVER_PENALISED) else "unknown"
+
+        marks = jax.tree.map_with_path(mark, params)
+        if not isinstance(params, dict):
+            return marks
+        inner = {key: child for key, child in self.children().items() if key in params}
+        return marks | {key: child.weights_for_l2(params[key]) for key, child in inner.items()}
+
+
+def _is_layer(value: Any) -> bool:
+    return isinstance(value, Layer)
+
 
 @jax.jit
 def output_of(model: Layer, params: Params, x: Any, context: Context) -> Any:
-    return model.forward(params, x, context)[0]
+    require_params(model, params, x)  # while tracing, so a warm call pays nothing for it
+    return model.forward(params, without_padded_nan(x, context.mask), context)[0]
+
+
+def as_arrays(name: str, tree: Any, columns: tuple[str, ...] | None = None) -> Any:
+    """Users' data as a tree of arrays that enter JAX unchanged. A list of numbers is one array."""
+
+    def is_list_of_numbers(node: Any) -> bool:
+        return isinstance(node, list) and all(map(np.isscalar, jax.tree.leaves(node)))
+
+    def converted(leaf: Any) -> Any:
+        is_ready = isinstance(leaf, jax.Array | jax.ShapeDtypeStruct) and leaf.dtype.itemsize < 8
+        return leaf if is_ready else jax_ready(name, leaf, columns)
+
+    return jax.tree.map(converted, tree, is_leaf=is_list_of_numbers)
 
 
 def require_layer(name: str, value: Any) -> None:

@@ -9,7 +9,7 @@ from jax import Array
 
 from jnn.core.checks import as_key
 from jnn.layers.activations import Identity
-from jnn.layers.base import Layer, Params, require_layer
+from jnn.layers.base import Layer, Params, as_arrays, require_layer
 from jnn.layers.context import SHAPES_ONLY, Context
 
 
@@ -30,7 +30,7 @@ class Sequential(Layer):
         object.__setattr__(self, "layers", layers)
 
     def init(self, key: Array, x: Any) -> Params:
-        return _init_in_turn(self, as_key(key, "init"), x)
+        return _init_in_turn(self, as_key(key, "init"), as_arrays("x", x))
 
     def forward(self, params: Params, x: Any, context: Context) -> tuple[Any, list]:
         layers, saved = self.children(), []
@@ -142,3 +142,6 @@ class Frozen(Layer):
 
     def trainable(self, params: Params) -> Any:
         return jax.tree.map(lambda _: False, params)
+
+    def weights_for_l2(self, params: Params) -> Any:
+        return self.layer.weights_for_l2(params)

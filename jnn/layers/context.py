@@ -4,6 +4,7 @@ import dataclasses
 from typing import Any, Self
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Int
 
@@ -27,9 +28,9 @@ class Context(Record):
     edges: Any = None
     """For graph layers: (edges, 2) node indices. Direction and repeats are ignored."""
     mask: Any = None
-    """For sequence layers: (batch, time), False for padding."""
+    """(batch, time), False for padding, which sequence layers, losses and metrics leave out."""
 
-    def for_child(self, index: int) -> Self:
+    def for_child(self, index: int | jax.Array) -> Self:
         """The same, with a key of its own for the `index`th inner layer."""
         if self.key is None:
             return self
@@ -71,6 +72,18 @@ def undirected(edges: Any) -> Edges:
     pairs = pairs[xp.lexsort(pairs.T)]
     is_new = (pairs != xp.roll(pairs, 1, 0)).any(1) | (xp.arange(len(pairs)) == 0)
     return Edges(pairs, is_new & (pairs[:, 0] != pairs[:, 1]), int(edges.max()) + 1 if known else 0)
+
+
+def without_padded_nan(x: Any, mask: Any) -> Any:
+    """`x` with 0 for NaN at padded steps, since a zero δ times NaN would spoil the gradients."""
+
+    def cleaned(leaf: Any) -> Any:
+        if leaf.shape[:2] != mask.shape or not jnp.issubdtype(leaf.dtype, jnp.floating):
+            return leaf
+        is_real = jnp.expand_dims(mask != 0, range(2, leaf.ndim))
+        return jnp.where(is_real | jnp.isfinite(leaf), leaf, 0)
+
+    return x if mask is None else jax.tree.map(cleaned, x)
 
 
 def sequence_mask(context: Context, x: jax.Array) -> jax.Array | None:

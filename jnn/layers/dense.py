@@ -73,6 +73,7 @@ class RadialBasis(Layer):
     """
 
     features: int
+    penalised = ()
 
     def __post_init__(self) -> None:
         require_count("features", self.features)

@@ -53,7 +53,7 @@ class LayerNorm(Layer):
     def forward(self, params: Params, x: Array, context: Context) -> tuple[Array, tuple]:
         require_width(self, x, len(params["scale"]))
         centred = x - _mean(x)
-        inverse_sigma = lax.rsqrt(_mean(centred**2) + self.epsilon)
+        inverse_sigma = lax.rsqrt(_mean(_squared(centred)) + self.epsilon).astype(centred.dtype)
         normal = centred * inverse_sigma
         scaled = normal * jnp.broadcast_to(params["scale"], x.shape)
         return add_bias(params, scaled), (normal, inverse_sigma)
@@ -83,20 +83,26 @@ class LocalResponseNorm(Layer):
 
     def forward(self, params: Params, x: Array, context: Context) -> tuple[Array, tuple]:
         x = as_float(x)
-        d = self.k + self.alpha * self._over_neighbours(x**2)
+        d = self.k + self.alpha * self._over_neighbours(_squared(x))
         gain = jnp.exp(-self.beta * jnp.log(d))  # several times quicker than a power
+        gain = gain.astype(x.dtype)
         return x * gain, (x, d, gain)
 
     def backward(self, params: Params, saved: tuple, delta: Array) -> tuple[Params, Array]:
         x, d, gain = saved
         through_d = self._over_neighbours(delta * x * gain / d)
-        return {}, delta * gain - 2 * self.alpha * self.beta * x * through_d
+        return {}, delta * gain - (2 * self.alpha * self.beta * x * through_d).astype(delta.dtype)
 
     def _over_neighbours(self, values: Array) -> Array:
         window = (1,) * (values.ndim - 1) + (self.size,)
         return lax.reduce_window(
             values, np.zeros((), values.dtype), lax.add, window, (1,) * values.ndim, "SAME"
         )
+
+
+def _squared(values: Array) -> Array:
+    """In float16, the square of 256 is already infinite."""
+    return (values.astype(jnp.float32) if values.dtype == jnp.float16 else values) ** 2
 
 
 def _mean(values: Array) -> Array:

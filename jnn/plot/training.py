@@ -9,6 +9,7 @@ from matplotlib.ticker import MaxNLocator
 
 from jnn.core.estimates import mean_and_error
 from jnn.plot.style import COLOURS, add_legend, figure
+from jnn.training.grids import shown
 from jnn.training.runs import Run
 from jnn.training.sweeps import Sweep
 
@@ -38,7 +39,9 @@ def curves(runs: Sweep, name: str | None = None) -> Figure:
     result, axes = figure(panel=(7.5, 4))
     epochs = np.arange(1, values.shape[-1] + 1)
     for number, index in enumerate(np.ndindex(means.shape[:-1])):
-        settings = [f"{key}={tried[i]:g}" for i, (key, tried) in zip(index, runs.grid, strict=True)]
+        settings = [
+            f"{key}={shown(tried[i])}" for i, (key, tried) in zip(index, runs.grid, strict=True)
+        ]
         lost = runs.diverged[index].sum()
         label = (", ".join(settings) or "mean") + (f" ({lost} diverged)" if lost else "")
         style = ["-", "--", ":", "-."][number // len(COLOURS) % 4]

@@ -14,9 +14,11 @@ from jax import Array, lax
 from jnn.core.devices import tuning_for
 from jnn.core.memory import bytes_of
 from jnn.core.sharding import as_in_first_process, gathered, placed
-from jnn.training.examples import padded
+from jnn.training import optimizers
+from jnn.training.batching import Batches, padded
 from jnn.training.preparation import Setup
-from jnn.training.trainer import Data, Logged, State, Trainer
+from jnn.training.scoring import Totals, only_counted
+from jnn.training.trainer import Data, Logged, State, Taken, Trainer
 
 _STEPS_PER_CALL = 2048
 _SECONDS_PER_CALL = 0.25  # between calls the bar moves, checkpoints are written and Ctrl-C works
@@ -33,6 +35,8 @@ class Engine:
         )
         steps = 1 if data.training is None else -(-data.training.size // trainer.batch_size)
         self.most_epochs = 1 if self.step_by_step else max(1, min(256, _STEPS_PER_CALL // steps))
+        if optimizers.reduces_on_plateau(state.optimizer) and (steps > 1 or self.stream):
+            _require_plateaus_of_epochs(trainer, state, None if self.stream else steps)
 
     def stretches(self, left: int, one_by_one: bool = False) -> Iterator[int]:
         """How many epochs to run in each call. It times what the caller does with each."""
@@ -53,26 +57,65 @@ class Engine:
     def _advance(self, state: State, count: int) -> tuple[State, Logged]:
         if not self.step_by_step:
             return _epochs(self.trainer, state, self.data, np.int32(count), self.most_epochs)
-        trainer, data = self.trainer, self.data
-        if self.stream is None:
-            rows, real = _batches(trainer, state, data)
-            steps = [(rows, real, data)] * rows.shape[-2]
-            take: Any = _step_on_rows
-        else:
-            batches = self.stream.epoch(int(state.epoch))
-            steps = ((*padded(b, trainer.batch_size), data.context) for b in batches)  # type: ignore[assignment]
-            take = _step_on_batch
+        truths: list[Any] = []
         after, by_step = state, []
-        for number, arguments in enumerate(steps):
-            after, logged = take(trainer, after, np.int32(number), *arguments)
-            by_step.append(logged)
+        for take, arguments in self._steps(state, truths):
+            after, taken = take(self.trainer, after, *arguments)
+            by_step.append(taken)
             jax.block_until_ready(by_step[-3:-2])  # or the queue would fill memory with batches
         if not by_step:
             raise ValueError(f"the iterable holds no batches in epoch {int(state.epoch) + 1}")
-        stacked = jax.tree.map(
-            lambda *a: np.stack(a, state.epoch.ndim), *jax.device_get(gathered(by_step))
+
+        totals, outputs, monitored = zip(*jax.device_get(gathered(by_step)), strict=True)
+        axis = state.epoch.ndim  # a stack's members come first
+        totals = jax.tree.map(lambda *a: np.stack(a, axis), *totals)
+        pairs = [(part, None) for part in outputs]
+        if truths:
+            pairs = [
+                only_counted((jax.tree.map(lambda a, n=size: a[:n], part), y), counted)
+                for part, (size, y, counted) in zip(outputs, truths, strict=True)
+            ]
+        judged = jax.tree.map(lambda *parts: _concatenated(parts, axis), *pairs)
+        after, history = _close_epoch(self.trainer, state, after, totals, *judged, self.data)
+        groups = jax.tree.map(lambda a: np.expand_dims(a, (0, axis + 1)), list(monitored))
+        return after, Logged(history, groups)
+
+    def _steps(self, state: State, truths: list[Any]) -> Iterator[tuple[Any, tuple[Any, ...]]]:
+        """Each step's function and arguments. A stream's targets go to `truths` if needed."""
+        trainer, data = self.trainer, self.data
+        if self.stream is None:
+            for group in _batches(trainer, state, data):
+                for place in range(group.numbers.shape[-1]):
+                    yield _step_on_rows, (np.int32(place), group, data)
+            return
+        for number, batch in enumerate(self.stream.epoch(int(state.epoch))):
+            if trainer.scorer.whole:
+                y = jax.tree.map(np.array, batch.y)  # a loader may reuse its buffer
+                truths.append((batch.size, y, trainer.scorer.counted(batch)))
+            batch, real = padded(batch, trainer.batch_size) if trainer.pads else (batch, None)
+            yield _step_on_batch, (np.int32(number), batch, real, data.context)
+
+
+def _concatenated(parts: tuple[np.ndarray, ...], axis: int) -> np.ndarray:
+    if len({part.shape[axis + 1 :] for part in parts}) > 1:
+        raise ValueError(
+            "a metric that is a function needs all outputs in one array, but the batches differ "
+            "in length; give each a mask, as (x, y, None, mask), or write the metric as a jnn.Loss"
         )
-        return _close_epoch(trainer, state, after, stacked, data)
+    return np.concatenate(parts, axis)
+
+
+def _require_plateaus_of_epochs(trainer: Trainer, state: State, steps: int | None) -> None:
+    def judges_single_batches(state: State) -> Array:
+        optimizer = trainer.optimizer_for(state.settings)
+        return optimizers.judges_single_batches(optimizer, state.optimizer, state.params)
+
+    if jax.jit(_for_each(state, judges_single_batches))(state).any():
+        raise ValueError(
+            "optax.contrib.reduce_on_plateau would take the noise between single batches for a "
+            f"plateau, and stop the learning; give it accumulation_size={steps or '...'}, the "
+            "steps of one epoch, so that its patience counts epochs"
+        )
 
 
 def _for_each(state: State, function: Callable[..., Any]) -> Callable[..., Any]:
@@ -106,32 +149,33 @@ def _epochs(
 
 
 @jax.jit
-def _batches(trainer: Trainer, state: State, data: Data) -> tuple[Array, Array | None]:
+def _batches(trainer: Trainer, state: State, data: Data) -> list[Batches]:
     assert data.training is not None
     return _for_each(state, partial(trainer.batches, size=data.training.size))(state)
 
 
 @jax.jit
 def _step_on_rows(
-    trainer: Trainer, state: State, number: Array, rows: Array, real: Any, data: Data
-) -> Any:
-    def one(state: State, rows: Array, real: Any) -> Any:
+    trainer: Trainer, state: State, place: Array, group: Batches, data: Data
+) -> tuple[State, Taken]:
+    def one(state: State, group: Batches) -> tuple[State, Taken]:
         assert data.training is not None
-        real = None if real is None else real[number]
-        return trainer.step(state, number, data.training.rows(rows[number]), real, data.context)
+        number, rows, real = jax.tree.map(lambda stack: stack[place], group)
+        return trainer.step(state, number, data.training.rows(rows), real, data.context)
 
-    return _for_each(state, one)(state, rows, real)
+    return _for_each(state, one)(state, group)
 
 
 _step_on_batch = jax.jit(Trainer.step)
 
 
 @jax.jit
-def _close_epoch(trainer: Trainer, before: State, after: State, by_step: Any, data: Data) -> Any:
-    state, logged = _for_each(before, partial(trainer.close_epoch, data=data))(
-        before, after, by_step
-    )
-    return state, jax.tree.map(lambda row: row[None], logged)
+def _close_epoch(
+    trainer: Trainer, before: State, after: State, totals: Totals, outputs: Any, y: Any, data: Data
+) -> tuple[State, dict[str, Array]]:
+    close = _for_each(before, partial(trainer.close_epoch, y=y, data=data))
+    state, history = close(before, after, totals, outputs)
+    return state, jax.tree.map(lambda row: row[None], history)
 
 
 def member_bytes(trainer: Trainer, state: State, data: Data) -> int:

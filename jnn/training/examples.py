@@ -1,4 +1,4 @@
-"""Training data: checking it, and cutting it into batches of one size."""
+"""Training data, as arrays or as a stream of batches, and the checks on it."""
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -9,10 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jnn.core.checks import real_array, require_finite
+from jnn.core.arrays import ColumnNames, column_names
+from jnn.core.checks import require_finite
 from jnn.core.sharding import gathered
 from jnn.core.tables import by_path
 from jnn.gradients.methods import Batch
+from jnn.layers.base import as_arrays
 from jnn.layers.context import Context
 
 
@@ -48,43 +50,48 @@ class Examples(NamedTuple):
         return Batch(self.x, self.y, context, weights / jnp.where(total > 0, total, 1)), total
 
 
-def checked_examples(examples: Examples, whose: str = "") -> Examples:
-    """`examples` as arrays of one length, without NaN."""
+class Columns(NamedTuple):
+    """The column names of the training data, by which other DataFrames are put in its order."""
 
-    def is_list_of_numbers(node: Any) -> bool:
-        return isinstance(node, list) and all(map(np.isscalar, jax.tree.leaves(node)))
+    x: ColumnNames = None
+    y: ColumnNames = None
 
-    def as_arrays(name: str, tree: Any) -> Any:
-        return jax.tree.map(
-            lambda a: real_array(whose + name, gathered(a)), tree, is_leaf=is_list_of_numbers
-        )
+    @classmethod
+    def of(cls, x: Any, y: Any) -> "Columns":
+        return cls(column_names(x), column_names(y))
 
-    examples = Examples(*map(as_arrays, Examples._fields, examples))
+
+def checked_examples(
+    examples: Examples, whose: str = "", columns: Columns | None = None
+) -> Examples:
+    """`examples` as arrays of one length, with no NaN but at padded steps."""
+    parts = zip(Examples._fields, examples, (*(columns or Columns()), None, None), strict=True)
+    examples = Examples(
+        *(as_arrays(whose + name, gathered(part), names) for name, part, names in parts)
+    )
     arrays = {whose + path: array for path, array in by_path(examples).items()}
     first = next(iter(arrays))
+    mask = examples.mask
     for name, array in arrays.items():
         if array.ndim == 0 or len(array) == 0:
             raise ValueError(f"{name} has no rows (shape {array.shape}); give at least one example")
         if len(array) != len(arrays[first]):
             raise ValueError(f"{first} has {len(arrays[first]):,} rows, but {name} {len(array):,}")
+        if mask is not None and array is not mask and array.shape[:2] == mask.shape:
+            array = np.where(np.expand_dims(mask != 0, tuple(range(2, array.ndim))), array, 0)
         require_finite(name, array)
     weights = examples.weights
     if weights is not None and (weights.ndim != 1 or np.min(weights) < 0 or not np.any(weights)):
         raise ValueError(f"{whose}weights must be one number a row, none negative and not all zero")
+    if mask is not None and not np.any(mask):
+        raise ValueError(f"{whose}mask has no real step; True marks those, not the padding")
     return examples
-
-
-def schedule(order: Array, batch_size: int) -> tuple[Array, Array | None]:
-    """The rows of each batch and, if the last is filled up with repeats, which are real."""
-    size = len(order)
-    places = jnp.arange(size + -size % batch_size).reshape(-1, batch_size)
-    return order[jnp.minimum(places, size - 1)], places < size if size % batch_size else None
 
 
 class Stream:
     """Batches that need not fit in memory together, each checked as it arrives."""
 
-    def __init__(self, source: Any, check: Callable[[Examples], None], passes: int) -> None:
+    def __init__(self, source: Any, passes: int) -> None:
         is_array = hasattr(source, "shape") or isinstance(source, Mapping)
         if is_array or not (callable(source) or isinstance(source, Iterable)):
             raise ValueError("give the targets y too, or make x an iterable of (x, y) batches")
@@ -93,30 +100,27 @@ class Stream:
                 "an iterator can be read only once; give a list of batches, or a function "
                 "from the epoch's number to a new iterator"
             )
-        self._source, self._check = source, check
+        self.source, self.columns = source, Columns()
+        self.check: Callable[[Examples], Any] = lambda examples: None
+        """Run on every batch but the first, from which the caller learns what to check."""
         batches = self._open(0)
-        self.first = next(batches, None)
-        if self.first is None:
+        first = next(batches, None)
+        if first is None:
             raise ValueError("the iterable holds no batches")
-        self._begun: Iterator[Examples] | None = itertools.chain([self.first], batches)
+        self.first = first
+        self._begun: Iterator[Examples] | None = itertools.chain([first], batches)
 
     def epoch(self, number: int) -> Iterator[Examples]:
         begun, self._begun = self._begun, None
         return begun if begun and number == 0 else self._open(number)
 
     def _open(self, epoch: int) -> Iterator[Examples]:
-        batches = self._source(epoch) if callable(self._source) else self._source
+        batches = self.source(epoch) if callable(self.source) else self.source
         for number, batch in enumerate(batches):
             if not isinstance(batch, tuple | list) or not 2 <= len(batch) <= 4:
                 raise ValueError(f"each batch must be a pair (x, y), but batch {number} is not")
-            examples = checked_examples(Examples(*batch), f"batch {number}'s ")
-            self._check(examples)
+            if not any(self.columns):
+                self.columns = Columns.of(*batch[:2])
+            examples = checked_examples(Examples(*batch), f"batch {number}'s ", self.columns)
+            self.check(examples)
             yield examples
-
-
-def padded(examples: Examples, size: int) -> tuple[Examples, np.ndarray]:
-    """At least `size` rows, so that a short batch compiles nothing, and which are real."""
-    places = np.arange(max(size, examples.size))
-    if examples.size < size:
-        return examples.rows(np.minimum(places, examples.size - 1)), places < examples.size
-    return examples, places < examples.size

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any, Unpack
 
 import jax
+import numpy as np
 import optax
 
 from jnn.core.checks import as_key, require_count
@@ -36,13 +37,18 @@ def fit(
     """Minimises the mean loss over the examples. The same key gives the same run.
 
     Args:
-        optimizer: Any of Optax's. Reuse the object: a new one compiles anew.
+        loss: One of `jnn.losses`, a `Loss` of your own, or a function of a batch's outputs and
+            targets that gives one number, or one for each example.
+        optimizer: One of Optax's. Reuse the object: a new one compiles anew.
         x: An array or a tree of arrays. Without `y`, an iterable of `(x, y)` batches, or a
             function from the epoch's number to one.
         callback: Given the run so far after each epoch. Returning True ends the run.
         checkpoint: A file that is kept up to date, and from which the same call resumes.
         progress: Whether to show a bar; by default, on a terminal or in a notebook.
         options: `batch_size`, `validation`, `metrics`, `patience`, `l2` and the rest of `Options`.
+
+    Returns:
+        The trained parameters, and the loss and metrics of each epoch.
 
     Raises:
         DivergedError: If the loss stops being finite. It holds the last good state.
@@ -65,8 +71,12 @@ def fit(
     file = None if checkpoint is None else Checkpoint(checkpoint, setup, state)
     state, logs = file.resumed(epochs) if file else (state, [])
     engine = Engine(setup, state)
-    if file and not logs:
-        file.write(run_from(model, state, logs), state)  # a bad path fails now, not after an epoch
+
+    def so_far() -> Run:
+        return run_from(model, state, logs, setup.columns.x)
+
+    if file:
+        file.write(so_far(), state)  # a bad path fails now, not after an epoch
 
     try:
         with progress_bar("epoch", epochs, progress) as show:
@@ -79,14 +89,19 @@ def fit(
                 done += gained
                 if gained:
                     show(done, described(logs[-1].history))
-                if gained < count or (callback and callback(run_from(model, state, logs)) is True):
+                if gained < count or (callback and _says_stop(callback(so_far()))):
                     break
                 if file and file.is_due:
-                    file.write(run_from(model, state, logs), state)
+                    file.write(so_far(), state)
     finally:
-        run = run_from(model, state, logs)
+        run = so_far()
         if file:
             file.write(run, state)
     if state.diverged:
         raise DivergedError(run)
     return run
+
+
+def _says_stop(answer: Any) -> bool:
+    """A comparison of NumPy's or JAX's numbers gives their own True, not Python's."""
+    return answer is True or (getattr(answer, "dtype", None) == np.bool_ and bool(answer))

@@ -1,6 +1,6 @@
 """Measuring a model on data, a batch at a time."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -9,67 +9,46 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jnn.core.checks import require_choice, require_count
-from jnn.gradients.methods import Batch, as_loss, checked_problem
+from jnn.core.checks import require_count
+from jnn.gradients.loss_adapters import as_loss
+from jnn.gradients.methods import Objective
 from jnn.layers.base import Layer, Params, output_of, require_layer
 from jnn.layers.context import Context, prepared
-from jnn.losses import Loss, ZeroOne, each_loss
-from jnn.training.examples import Examples, checked_examples, padded, schedule
-
-Metrics = tuple[tuple[str, Loss], ...]
-Totals = dict[str, Array]
-"""Weighted sums over examples, and under `_WEIGHT` the sum of the weights."""
-_WEIGHT = ""
+from jnn.losses import Loss
+from jnn.training.batching import Batches, padded, schedule, works_row_by_row
+from jnn.training.examples import Examples, checked_examples
+from jnn.training.scoring import Scorer, Totals, as_metrics, only_counted, scorer_for
 
 
-class Accuracy(ZeroOne):
-    """The share of classes that are right."""
-
-    def per_example(self, outputs: Array, targets: Array) -> Array:
-        return 1 - super().per_example(outputs, targets)
-
-
-def as_metrics(metrics: Iterable[str] | Mapping[str, Any]) -> Metrics:
-    if not isinstance(metrics, Mapping):
-        names = [metrics] if isinstance(metrics, str) else list(metrics)
-        for name in names:
-            require_choice("a metric outside a dict of {name: function}", name, ["accuracy"])
-        metrics = dict.fromkeys(names, Accuracy())
-    for name in metrics:
-        if not name or name == "loss" or name.startswith("val_"):
-            raise ValueError(f"the metric name {name!r} is taken; choose another")
-    return tuple((name, as_loss(metric)) for name, metric in metrics.items())
-
-
-def totals_of(metrics: Metrics, loss: Array, outputs: Any, batch: Batch, weight: Any) -> Totals:
-    means = {name: batch.average(each_loss(metric, outputs, batch.y)) for name, metric in metrics}
-    weight = jnp.asarray(weight, loss.dtype)
-    return {name: mean * weight for name, mean in (means | {"loss": loss, _WEIGHT: 1}).items()}
-
-
-def means_of(totals: Totals) -> dict[str, Array]:
-    """From the totals of many batches, stacked."""
-    return {name: total.sum(0) / totals[_WEIGHT].sum(0) for name, total in totals.items() if name}
-
-
-@partial(jax.jit, static_argnames=("metrics", "batch_size"))
+@partial(jax.jit, static_argnames="batch_size")
 def scores(
     model: Layer,
-    loss: Loss,
-    metrics: Metrics,
+    scorer: Scorer,
     params: Params,
     examples: Examples,
+    counted: Any,
     context: Context,
     batch_size: int,
 ) -> dict[str, Array]:
-    def of_batch(rows: tuple[Array, Array | None]) -> Totals:
-        batch, weight = examples.rows(rows[0]).batch(context, rows[1])
-        outputs, _ = model.forward(params, batch.x, batch.context)
-        mean_loss = batch.average(each_loss(loss, outputs, batch.y))
-        return totals_of(metrics, mean_loss, outputs, batch, weight)
-
     size = examples.rows_at_once(batch_size, context)
-    return means_of(lax.map(of_batch, schedule(jnp.arange(examples.size), size)))
+
+    def of_batch(one: Batches) -> tuple[Totals, Any]:
+        own = context if size == examples.size else context.for_child(one.numbers)
+        batch, weight = examples.rows(one.rows).batch(own, one.real)
+        loss, outputs = Objective(model, scorer.loss).value(params, batch)
+        return scorer.totals(loss, outputs, batch, weight), outputs if scorer.whole else None
+
+    groups = schedule(jnp.arange(examples.size), size, scorer.pads)
+    totals, outputs = joined([lax.map(of_batch, group) for group in groups])
+    outputs = jax.tree.map(lambda rows: rows[: examples.size], outputs)
+    return scorer.results(totals, *only_counted((outputs, examples.y), counted))
+
+
+def joined(groups: Sequence[tuple[Totals, Any]]) -> tuple[Totals, Any]:
+    """From groups of stacked batches, the totals of every batch and the outputs of every row."""
+    totals, outputs = zip(*groups, strict=True)
+    rows = jax.tree.map(lambda stack: stack.reshape(-1, *stack.shape[2:]), outputs)
+    return jax.tree.map(lambda *parts: jnp.concatenate(parts), *zip(totals, rows, strict=True))
 
 
 def evaluate(
@@ -83,28 +62,61 @@ def evaluate(
     context: Context | None = None,
     weights: Any = None,
 ) -> dict[str, float]:
-    """The mean loss and each metric over all examples."""
+    """The loss and each metric over all examples.
+
+    Args:
+        loss: Averaged over the batches, each of which counts by its size.
+        metrics: `["accuracy"]`, or names for losses and for functions of (outputs, targets).
+            A function is given all the outputs at once.
+        context: A graph's edges, or a mask of real time steps.
+        weights: One for each example.
+
+    Returns:
+        The value of `"loss"`, and that of each metric.
+
+    >>> import jnn
+    >>> x, y = np.array([[2.0], [-1.0], [-1.0]]), np.array([1, 1, 0])
+    >>> recall = lambda outputs, y: ((outputs > 0) * y).sum() / y.sum()
+    >>> evaluate(jnn.Identity(), jnn.losses.hinge, {}, x, y, {"recall": recall})["recall"]
+    0.5
+    """
+    require_layer("model", model)
     require_count("batch_size", batch_size)
+    if y is None:
+        raise ValueError("evaluate needs the targets y; for the outputs alone use jnn.predict")
     context, named = prepared(context), as_metrics(metrics)
     examples = checked_examples(Examples(x, y, weights, context.mask))
-    objective, _ = checked_problem(model, loss, params, examples.x, examples.y, 0, context)
-    found = scores(model, objective.loss, named, params, examples, context, batch_size)
+    scorer = scorer_for(model, as_loss(loss), named, params, [examples], context.edges, batch_size)
+    found = scores(model, scorer, params, examples, scorer.counted(examples), context, batch_size)
     return {name: float(found[name]) for name in ("loss", *dict(named))}
 
 
 def predict(
     model: Layer, params: Params, x: Any, batch_size: int = 512, context: Context | None = None
 ) -> Any:
-    """The model's outputs for all of `x`, on the host. The device holds one batch at a time."""
+    """The model's outputs for all of `x`. The device holds one batch at a time.
+
+    Args:
+        x: An array or a tree of arrays, with a row for each example.
+        context: A graph's edges, a mask of real time steps, or a key that turns dropout on.
+
+    Returns:
+        The outputs, as NumPy arrays.
+
+    >>> import jnn
+    >>> predict(jnn.ReLU(), {}, [[-1.0], [2.0]]).tolist()
+    [[0.0], [2.0]]
+    """
     require_layer("model", model)
     require_count("batch_size", batch_size)
     context = prepared(context)
     examples = checked_examples(Examples(x, mask=context.mask))
     model.check_input(examples.x)
     size = examples.rows_at_once(batch_size, context)
+    least = size if works_row_by_row(model) else 1
 
     def outputs_from(start: int) -> Any:
-        part, _ = padded(examples.rows(slice(start, start + size)), size)
+        part, _ = padded(examples.rows(slice(start, start + size)), least)
         own = Context(context.for_child(start).key, context.edges, part.mask)
         return jax.device_get(output_of(model, params, part.x, own))
 

@@ -8,16 +8,22 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
 
-from jnn.core.checks import require_count
+from jnn.core.checks import require_count, require_finite
 from jnn.core.devices import aligned
 from jnn.core.memory import bytes_of, require_memory
 from jnn.core.sharding import flattened, gathered, placed
-from jnn.gradients.methods import as_loss, checked_problem, chosen_method
+from jnn.core.tables import by_path
+from jnn.gradients.loss_adapters import as_loss, with_rows
+from jnn.gradients.methods import Objective, checked_l2, chosen_method
+from jnn.gradients.precision import InPrecision as InPrecision
+from jnn.gradients.problems import cached_by_shape
 from jnn.layers.base import Layer, Params, require_layer
 from jnn.layers.context import Context, prepared
-from jnn.losses import Loss
-from jnn.training.examples import Examples, Stream, checked_examples
-from jnn.training.metrics import as_metrics
+from jnn.layers.parameters import drawn_params
+from jnn.losses import Loss, ZeroOne
+from jnn.training.digests import code_digest
+from jnn.training.examples import Columns, Examples, Stream, checked_examples
+from jnn.training.scoring import Metrics, as_metrics, checked, scorer_for
 from jnn.training.trainer import Data, Step, Trainer
 
 
@@ -30,7 +36,7 @@ class Options(TypedDict, total=False):
     """As for `value_and_grad`."""
     l2: float
     context: Context | None
-    """For edges and a mask. Each step draws its own key for dropout."""
+    """For edges and a mask. Dropout draws from its key or, by default, from the run's."""
     params: Params | None
     """Where to start. By default, `model.init(key, x)`."""
     weights: Any
@@ -57,8 +63,14 @@ class Setup(NamedTuple):
     example: Any
     """A batch of inputs, for `init`."""
     params: Params | None
+    """Those that the user gave, if any."""
+    shapes: Params
+    """The parameters, or their shapes."""
     settings: dict[str, Any]
     mesh: Mesh | None
+    columns: Columns
+    given: tuple[Loss, Metrics]
+    """The loss and the metrics before they were fitted to the data."""
 
 
 def set_up(
@@ -69,57 +81,104 @@ def set_up(
         raise TypeError(f"there is no option {min(unknown)!r}; the options are {known}")
     require_layer("model", model)
     loss, context = as_loss(loss), prepared(options.get("context"))
-    mesh = flattened(options.get("mesh"))
-    params, l2 = gathered(options.get("params")), options.get("l2", 0)
+    if isinstance(loss, ZeroOne):
+        raise ValueError("zero_one has no gradient to train on; pass it in metrics=")
     metrics = as_metrics(options.get("metrics", ()))
-    shapes: list[Any] = [params]
-
-    def check(examples: Examples) -> None:
-        if shapes[0] is None:
-            shapes[0] = _parameter_shapes.eval_shape(model, examples.x)
-        own = Context(None, context.edges, examples.mask)
-        checked_problem(model, loss, shapes[0], examples.x, examples.y, l2, own)
 
     if y is None:
-        stream, training = Stream(x, check, passes), None
-        first = stream.first
-        assert first is not None
-        batch_size = first.size
+        stream, training = Stream(x, passes), None
+        first, columns, batch_size = stream.first, stream.columns, stream.first.size
+        _refuse_options_for_arrays(options, context, batch_size)
     else:
-        stream = None
+        stream, columns = None, Columns.of(x, y)
         first = training = checked_examples(Examples(x, y, options.get("weights"), context.mask))
-        check(training)
-        wanted = options.get("batch_size", 128)
-        if wanted is not None:
-            require_count("batch_size", wanted)
-        batch_size = training.rows_at_once(wanted or training.size, context)
+        batch_size = _batch_size(options, training, context)
+    validation = _validation(options, first, columns)
+    example = first.rows(slice(batch_size)).x
 
-    validation = _validation(options, first)
-    if validation is not None:
-        check(validation)
-    dtype = options.get("compute_dtype")
+    params = gathered(options.get("params"))
+    for path, leaf in by_path(params).items():
+        require_finite(f"params' {path}", leaf)
+    shapes = drawn_params.eval_shape(model, first.x) if params is None else params
+    sets = [first] if validation is None else [first, validation]
+    scorer = scorer_for(model, loss, metrics, shapes, sets, context.edges, batch_size, y is None)
+    l2 = checked_l2(model, shapes, options.get("l2", 0))
+    if stream is not None:
+
+        def check(batch: Examples) -> None:
+            if by_path(batch).keys() != by_path(first).keys():
+                raise ValueError("every batch must have the first one's parts: x, y, weights, mask")
+            checked(model, [loss, *dict(metrics).values()], shapes, batch, context.edges)
+
+        stream.check = check
+
+    dtype, mesh = options.get("compute_dtype"), flattened(options.get("mesh"))
+    monitor = options.get("monitor")
     trainer = Trainer(
         model if dtype is None else InPrecision(model, jnp.dtype(dtype).name),
-        loss,
+        scorer,
         optimizer,
-        chosen_method(model, options.get("method", "auto")),
+        chosen_method(Objective(model, loss), options.get("method", "auto")),
         batch_size,
+        scorer.pads and not (monitor and _reads_the_batch(shapes, first, monitor=monitor)),
         options.get("shuffle", True),
-        metrics,
         options.get("patience"),
-        options.get("monitor"),
+        monitor,
         mesh,
     )
-    arrays = Data(training, validation, Context(edges=context.edges))
+    counted = scorer.counted(training), scorer.counted(validation)
+    arrays = Data(training, validation, Context(context.key, context.edges), counted)
     needed = sum(leaf.nbytes for leaf in jax.tree.leaves(arrays) if isinstance(leaf, np.ndarray))
     require_memory(needed, "a copy of the data", "give an iterable of batches")
-    require_memory(needed + 4 * bytes_of(shapes[0]), "training this model", "make it smaller")
+    require_memory(needed + 4 * bytes_of(shapes), "training this model", "make it smaller")
     data = placed(jax.tree.map(aligned, arrays), mesh)
-    example = first.rows(slice(batch_size)).x
-    return Setup(trainer, data, stream, example, params, {"l2": float(l2)} if l2 else {}, mesh)
+    settings = {} if l2 is None else {"l2": float(l2)}
+    given = (loss, metrics)
+    return Setup(trainer, data, stream, example, params, shapes, settings, mesh, columns, given)
 
 
-def _validation(options: Options, training: Examples) -> Examples | None:
+@cached_by_shape
+def _reads_the_batch(params: Params, examples: Examples, monitor: Callable[[Step], Any]) -> bool:
+    """Whether the monitor's traced code uses `x` or `y`, or even just their length."""
+    codes = set()
+    for rows in (2, 3):
+        batch = with_rows((examples.x, examples.y), rows)
+        try:
+            traced = jax.make_jaxpr(monitor)(Step(params, params, jnp.zeros(()), *batch))
+        except (TypeError, ValueError):
+            return True
+        inputs = traced.jaxpr.invars[-len(jax.tree.leaves(batch)) :]
+        used = [*traced.jaxpr.outvars, *(atom for step in traced.eqns for atom in step.invars)]
+        if any(atom is each for atom in used for each in inputs):
+            return True
+        codes.add(code_digest(traced))
+    return len(codes) > 1
+
+
+def _refuse_options_for_arrays(options: Options, context: Context, size: int) -> None:
+    is_resized = options.get("batch_size", size) not in (size, None)
+    fixes = {
+        "batch_size": (is_resized, f"its batches are used as they come, and the first has {size}"),
+        "shuffle": (options.get("shuffle", False), "shuffle it in a function of the epoch"),
+        "weights": (options.get("weights") is not None, "make each batch (x, y, weights)"),
+        "a mask": (context.mask is not None, "make each batch (x, y, None, mask)"),
+    }
+    for name, (is_given, fix) in fixes.items():
+        if is_given:
+            raise ValueError(f"{name} cannot be applied to an iterable; {fix}")
+
+
+def _batch_size(options: Options, training: Examples, context: Context) -> int:
+    wanted = options.get("batch_size", 128)
+    if wanted is not None:
+        require_count("batch_size", wanted)
+    size, weights = training.rows_at_once(wanted or training.size, context), training.weights
+    if size == 1 and weights is not None and len(np.unique(weights[weights > 0])) > 1:
+        raise ValueError("weights share out each batch's loss, so they need a batch_size above 1")
+    return size
+
+
+def _validation(options: Options, training: Examples, columns: Columns) -> Examples | None:
     given = options.get("validation")
     if options.get("patience") is not None:
         require_count("patience", options["patience"])
@@ -129,46 +188,7 @@ def _validation(options: Options, training: Examples) -> Examples | None:
         return None
     if not isinstance(given, tuple | list) or not 2 <= len(given) <= 4:
         raise ValueError("validation must be a pair (x, y); make one with jnn.data.split")
-    validation = checked_examples(Examples(*given), "validation ")
+    validation = checked_examples(Examples(*given), "validation ", columns)
     if validation.mask is None and training.mask is not None:
         raise ValueError("the training data has a mask, so pass validation=(x, y, None, mask)")
     return validation
-
-
-@jax.jit
-def _parameter_shapes(model: Layer, x: Any) -> Params:
-    return model.init(jax.random.key(0), x)
-
-
-class InPrecision(Layer):
-    """Runs `layer` in another dtype, and gives its output back in float32."""
-
-    layer: Layer
-    dtype: str
-
-    def __post_init__(self) -> None:
-        if not jnp.issubdtype(self.dtype, jnp.floating):
-            raise ValueError(
-                f"compute_dtype must be a float such as jnp.bfloat16, not {self.dtype}"
-            )
-
-    def init(self, key: jax.Array, x: Any) -> Params:
-        return self.layer.init(key, x)
-
-    def forward(self, params: Params, x: Any, context: Context) -> tuple[Any, Any]:
-        params, x = _floats_as((params, x), self.dtype)
-        output, saved = self.layer.forward(params, x, context)
-        return _floats_as(output, "float32"), saved
-
-    def backward(self, params: Params, saved: Any, d_output: Any) -> tuple[Params, Any]:
-        params, d_output = _floats_as((params, d_output), self.dtype)
-        return _floats_as(self.layer.backward(params, saved, d_output), "float32")
-
-    def trainable(self, params: Params) -> Any:
-        return self.layer.trainable(params)
-
-
-def _floats_as(tree: Any, dtype: str) -> Any:
-    return jax.tree.map(
-        lambda a: a.astype(dtype) if jnp.issubdtype(a.dtype, jnp.floating) else a, tree
-    )

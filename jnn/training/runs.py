@@ -1,16 +1,18 @@
 """The result of training."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import jax
 import numpy as np
 
-from jnn.core.pytrees import Record
+from jnn.core.arrays import ColumnNames
+from jnn.core.pytrees import Record, static
 from jnn.core.sharding import gathered
-from jnn.layers.base import Layer, Params
+from jnn.layers.base import Layer, Params, as_arrays
 from jnn.layers.context import Context
 from jnn.training.metrics import predict
-from jnn.training.trainer import Logged, State
+from jnn.training.trainer import Logged, State, trained_params
 
 
 class Run(Record):
@@ -21,19 +23,21 @@ class Run(Record):
     history: dict[str, np.ndarray]
     """For `loss`, each metric, and each with `val_` in front: one value an epoch."""
     monitored: Any = None
-    """The monitor's results, one row a step."""
+    """The monitor's results, one row a step. NaN fills up those that a short batch made smaller."""
     best_epoch: int | None = None
     """With `patience`, the epoch that `params` are from, counted from 1."""
     resumable: dict[str, Any] | None = None
     """In a checkpoint, the rest of what `fit` needs in order to go on."""
+    columns: ColumnNames = static(default=None)
+    """The names of the columns, if it was trained on a DataFrame."""
 
     @property
     def epochs(self) -> int:
         return len(self.history["loss"])
 
     def predict(self, x: Any, context: Context | None = None) -> Any:
-        """The model's outputs."""
-        return predict(self.model, self.params, x, context=context)
+        """The model's outputs. A DataFrame's columns are matched by name."""
+        return predict(self.model, self.params, as_arrays("x", x, self.columns), context=context)
 
     def __repr__(self) -> str:
         last = f", {described(self.history)}" if self.epochs else ""
@@ -55,25 +59,50 @@ def described(history: dict[str, np.ndarray]) -> str:
     return ", ".join(f"{name}={values[-1]:.4g}" for name, values in history.items())
 
 
-def run_from(model: Layer, state: State, logs: list[Logged]) -> Run:
+def run_from(model: Layer, state: State, logs: list[Logged], columns: ColumnNames) -> Run:
     """`logs` hold the finished epochs and nothing else."""
     history: Any = {"loss": np.zeros(0, np.float32)}
     monitored = None
     if logs:
-        history, monitored = jax.tree.map(lambda *parts: np.concatenate(parts), *logs)
+        # By leaves, since a monitor's named tuple comes back from a checkpoint as a plain one.
+        leaves = (filled_up(parts, 0) for parts in zip(*map(jax.tree.leaves, logs), strict=True))
+        history, monitored = jax.tree.unflatten(jax.tree.structure(logs[-1]), leaves)
     history = {name: history[name] for name in sorted(history, key=loss_first)}
     state = gathered(state)
     if state.best is None:
-        return Run(model, state.params, history, monitored)
-    return Run(model, state.best.params, history, monitored, int(state.best.epoch))
+        return Run(model, trained_params(model, state), history, monitored, columns=columns)
+    best = state.best
+    return Run(model, best.params, history, monitored, int(best.epoch), columns=columns)
 
 
-def first_epochs(log: Logged, count: int) -> Logged:
-    """The first `count` epochs of an engine's log, with the monitor's rows running over steps."""
-    history, monitored = jax.tree.map(lambda rows: np.asarray(rows)[:count], log)
-    return Logged(
-        history, jax.tree.map(lambda a: a.reshape(count * a.shape[1], *a.shape[2:]), monitored)
-    )
+def first_epochs(log: Logged, count: int, members: bool = False) -> Logged:
+    """The first `count` epochs of an engine's log, with the monitor's rows running over steps.
+
+    For a stack of runs, `members` become the first axis.
+    """
+    axis = int(members)
+    history, groups = jax.tree.map(lambda rows: np.asarray(rows)[:count].swapaxes(0, axis), log)
+
+    def by_step(*parts: np.ndarray) -> np.ndarray:
+        steps = filled_up(parts, axis + 1)
+        rows = count * steps.shape[axis + 1]
+        return steps.reshape(*steps.shape[:axis], rows, *steps.shape[axis + 2 :])
+
+    return Logged(history, jax.tree.map(by_step, *groups))
+
+
+def filled_up(parts: Sequence[np.ndarray], axis: int) -> np.ndarray:
+    """`np.concatenate`, where NaN fills up parts that are smaller along later axes."""
+    if len({part.shape[axis + 1 :] for part in parts}) == 1:
+        return np.concatenate(parts, axis)
+    largest = np.max([part.shape for part in parts], 0)
+
+    def enlarged(part: np.ndarray) -> np.ndarray:
+        spare = [(0, (largest[a] - n) * (a > axis)) for a, n in enumerate(part.shape)]
+        floats = part if part.dtype.kind == "f" else part.astype(float)
+        return np.pad(floats, spare, constant_values=np.nan)
+
+    return np.concatenate([enlarged(part) for part in parts], axis)
 
 
 def loss_first(name: str) -> tuple[bool, bool, str]:

@@ -2,26 +2,30 @@
 
 import dataclasses
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, Unpack
 
 import jax
 import numpy as np
 
-from jnn.core.checks import as_key, real_array, require_choice, require_count, require_finite
+from jnn.core.arrays import ColumnNames
+from jnn.core.checks import as_key, require_choice, require_count
 from jnn.core.devices import side_by_side, tuning_for
 from jnn.core.estimates import mean_and_error
 from jnn.core.memory import bytes_of, require_memory
 from jnn.core.progress import progress_bar
-from jnn.core.pytrees import Record
+from jnn.core.pytrees import Record, static
 from jnn.core.sharding import gathered, outside_the_current_mesh
 from jnn.core.tables import ShownAsTable, Table
+from jnn.gradients.methods import checked_l2
 from jnn.layers.base import Layer, Params
 from jnn.losses import Loss
 from jnn.training.engine import Engine, member_bytes, start
+from jnn.training.grids import checked_grid, families, shown
 from jnn.training.preparation import Options, Setup, set_up
-from jnn.training.runs import Run, loss_first
-from jnn.training.trainer import Logged, State
+from jnn.training.runs import Run, first_epochs, loss_first
+from jnn.training.trainer import Logged, State, trained_params
 
 
 class Sweep(ShownAsTable, Record):
@@ -38,6 +42,8 @@ class Sweep(ShownAsTable, Record):
     kept_epochs: np.ndarray
     """The epoch that each member's parameters are from: its last or, with `patience`, its best."""
     diverged: np.ndarray
+    columns: ColumnNames = static(default=None)
+    """The names of the columns, if it was trained on a DataFrame."""
 
     def __getitem__(self, index: int | tuple[int, ...]) -> Run:
         """One member: an index for each key of the grid, then the seed."""
@@ -49,7 +55,8 @@ class Sweep(ShownAsTable, Record):
             lambda a: a[index][: len(a[index]) * epochs // asked], self.monitored
         )
         params = jax.tree.map(lambda leaf: leaf[index], self.params)
-        return Run(self.model, params, history, monitored, int(self.kept_epochs[index]))
+        kept = int(self.kept_epochs[index])
+        return Run(self.model, params, history, monitored, kept, columns=self.columns)
 
     def final(self, name: str) -> np.ndarray:
         """Each member's value of a history entry for its parameters; NaN if it diverged."""
@@ -71,7 +78,7 @@ class Sweep(ShownAsTable, Record):
         """The final mean ± standard error over the seeds that did not diverge."""
         finals = [mean_and_error(self.final(name), -1).texts() for name in self.history]
         rows = [
-            [f"{values[i]:g}" for i, (_, values) in zip(index, self.grid, strict=True)]
+            [shown(values[i]) for i, (_, values) in zip(index, self.grid, strict=True)]
             + [*texts, f"{self.diverged[index].sum()} of {self.diverged.shape[-1]}"]
             for index, *texts in zip(np.ndindex(self.diverged.shape[:-1]), *finals, strict=True)
         ]
@@ -93,7 +100,7 @@ def sweep(
     progress: bool | None = None,
     **options: Unpack[Options],
 ) -> Sweep:
-    """`fit` for every seed and every combination in `grid`, under `vmap` and one compilation.
+    """`fit` for every seed and every combination in `grid`, under `vmap`.
 
     Member s is the run that `fit` makes with `jax.random.fold_in(key, s)`. One that diverges is
     marked, and the others go on.
@@ -101,55 +108,94 @@ def sweep(
     Args:
         optimizer: A function such as `optax.adam`, given each key of `grid` other than `l2`; or
             a finished optimiser if there are none.
-        grid: Numbers to try for the optimiser's arguments and for `l2`.
+        grid: Numbers to try for the optimiser's arguments and for `l2`. They share one
+            compilation, unless the optimiser needs them as Python numbers, as it does `nesterov`.
+
+    Returns:
+        All runs, with an axis for each key of `grid` and one for the seeds.
+
+    >>> import jnn, optax
+    >>> x, y = jnn.data.xor()
+    >>> runs = sweep(jnn.Dense(2), jnn.losses.softmax_cross_entropy, optax.sgd, x, y, epochs=5,
+    ...              key=jax.random.key(0), seeds=3, grid={"learning_rate": [0.1, 1]})
+    >>> runs.history["loss"].shape
+    (2, 3, 5)
     """
     require_count("seeds", seeds)
     require_count("epochs", epochs)
     if y is None:
         raise ValueError("sweep needs the data as arrays x and y, which its members share")
-    axes = _checked_grid(grid or {}, optimizer)
+    axes = checked_grid(grid or {}, optimizer)
+    if "l2" in axes and options.get("l2"):
+        raise ValueError("l2 is both an option and a key of grid; give it once")
     setup = set_up(model, loss, optimizer, x, y, epochs, options)
-    # The mesh spreads the members, so each batch stays whole.
-    setup = setup._replace(trainer=dataclasses.replace(setup.trainer, mesh=None))
+    checked_l2(model, setup.shapes, axes["l2"].max() if "l2" in axes else 0)
     shape = (*map(len, axes.values()), seeds)
-    require_memory(64 * math.prod(shape), f"{math.prod(shape):,} runs", "make fewer")
+    count = math.prod(shape)
+    needed = count * (64 + 2 * (bytes_of(setup.shapes) + 4 * epochs))
+    require_memory(needed, f"the results of {count:,} runs", "make fewer")
     *places, seed_of = np.indices(shape).reshape(len(shape), -1)
     keys = _keys(as_key(key, "sweep"), seed_of)
-    settings = {name: np.full(len(seed_of), value) for name, value in setup.settings.items()}
+    settings = {name: np.full(count, value) for name, value in setup.settings.items()}
     settings |= {name: axes[name][place] for name, place in zip(axes, places, strict=True)}
 
-    tuning = tuning_for(setup.data)
-    one = start.eval_shape(
-        setup.trainer, key, {k: v[0] for k, v in settings.items()}, setup.params, setup.example
-    )
-    together = max(1, tuning.sweep_bytes // member_bytes(setup.trainer, one, setup.data))
-    threads, devices = (tuning.threads, 1) if setup.mesh is None else (1, setup.mesh.size)
-    groups = _equal_groups(len(seed_of), together * devices, threads, devices)
-    needed = 2 * len(seed_of) * (bytes_of(one.params) + 4 * epochs)
-    require_memory(needed, "the sweep's results", "make fewer runs")
+    results: list[Any] = []
+    order: list[int] = []
+    with progress_bar("epoch of a run", count * epochs, progress) as show:
+        for own_optimizer, members, traced in families(optimizer, settings, count, setup.shapes):
+            # The mesh spreads the members, so each batch stays whole.
+            trainer = dataclasses.replace(setup.trainer, optimizer=own_optimizer, mesh=None)
+            found = _train_family(
+                setup._replace(trainer=trainer),
+                keys if len(members) == count else keys[members],
+                traced,
+                epochs,
+                lambda done: show(len(order) * epochs + done, ""),  # type: ignore[misc]
+            )
+            results.append(found)
+            order.extend(members)
+
+    def in_grid(*parts: np.ndarray) -> np.ndarray:
+        rows = parts[0] if len(parts) == 1 else np.concatenate(parts)[np.argsort(order)]
+        return rows.reshape(*shape, *rows.shape[1:])
+
+    params, (history, monitored), done, kept, diverged = jax.tree.map(in_grid, *results)
+    finished = np.arange(epochs) < done[..., None]
+    history = {
+        name: np.where(finished, history[name], np.nan) for name in sorted(history, key=loss_first)
+    }
+    per_member = (params, history, monitored, done, kept, diverged)
+    return Sweep(model, tuple(axes.items()), *per_member, setup.columns.x)
+
+
+def _train_family(
+    setup: Setup,
+    keys: jax.Array,
+    settings: dict[str, np.ndarray],
+    epochs: int,
+    show: Callable[[int], None],
+) -> Any:
+    """Members that share a compilation, in groups that fit a core's cache or a device."""
 
     def begin(members: np.ndarray) -> State:
         own = jax.tree.map(lambda values: values[members], (keys, settings))
         return start(setup.trainer, *own, setup.params, setup.example)
 
+    tuning, count = tuning_for(setup.data), len(keys)
+    first = jax.tree.map(lambda a: jax.ShapeDtypeStruct((), a.dtype), (keys, settings))
+    one = start.eval_shape(setup.trainer, *first, setup.params, setup.example)
+    together = max(1, tuning.sweep_bytes // member_bytes(setup.trainer, one, setup.data))
+    threads, devices = (tuning.threads, 1) if setup.mesh is None else (1, setup.mesh.size)
+    groups = _equal_groups(count, together * devices, threads, devices)
     results = []
-    with progress_bar("epoch of a run", groups.size * epochs, progress) as show:
-        for wave in range(0, len(groups), threads):
-            states = [begin(members) for members in groups[wave : wave + threads]]
-            before, width = groups[:wave].size * epochs, len(states) * groups.shape[1]
-            results += _train(
-                setup, states, epochs, lambda done, b=before, w=width: show(b + w * done, "")
-            )
-
-    def joined(*parts: np.ndarray) -> np.ndarray:
-        return np.concatenate(parts)[: len(seed_of)].reshape(*shape, *parts[0].shape[1:])
-
-    params, (history, monitored), done, kept, diverged = jax.tree.map(joined, *results)
-    finished = np.arange(epochs) < done[..., None]
-    history = {
-        name: np.where(finished, history[name], np.nan) for name in sorted(history, key=loss_first)
-    }
-    return Sweep(model, tuple(axes.items()), params, history, monitored, done, kept, diverged)
+    for wave in range(0, len(groups), threads):
+        states = [begin(members) for members in groups[wave : wave + threads]]
+        before = groups[:wave].size
+        width = min(count - before, len(states) * groups.shape[1])
+        results += _train(
+            setup, states, epochs, lambda done, b=before, w=width: show(b * epochs + w * done)
+        )
+    return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *results)
 
 
 def _train(setup: Setup, states: list[State], epochs: int, show: Any) -> list[Any]:
@@ -161,18 +207,19 @@ def _train(setup: Setup, states: list[State], epochs: int, show: Any) -> list[An
         advanced = side_by_side(lambda i, n=count: engine.advance(states[i], n), len(states))  # type: ignore[misc]
         for i, (state, log) in enumerate(advanced):
             states[i] = state
-            logs[i].append(
-                jax.tree.map(lambda rows, n=count: np.asarray(rows)[:n].swapaxes(0, 1), log)
-            )
+            logs[i].append(first_epochs(log, count, members=True))
         show(done := done + count)
 
     def kept(state: State, parts: list[Logged]) -> Any:
-        history, monitored = jax.tree.map(lambda *a: np.concatenate(a, 1), *parts)
-        by_step = jax.tree.map(lambda a: a.reshape(len(a), -1, *a.shape[3:]), monitored)
-        best = state.best or state
-        return jax.device_get(
-            gathered((best.params, (history, by_step), state.epoch, best.epoch, state.diverged))
-        )
+        state, log = gathered(state), jax.tree.map(lambda *a: np.concatenate(a, 1), *parts)
+        if state.best is None:
+            params, epoch = (
+                jax.vmap(partial(trained_params, setup.trainer.model))(state),
+                state.epoch,
+            )
+        else:
+            params, _, epoch = state.best
+        return jax.device_get((params, log, state.epoch, epoch, state.diverged))
 
     return list(map(kept, states, logs))
 
@@ -182,29 +229,6 @@ def _equal_groups(count: int, most: int, threads: int, devices: int) -> np.ndarr
     groups = min(count, threads * math.ceil(count / most / threads))
     size = devices * math.ceil(count / groups / devices)
     return np.minimum(np.arange(size * math.ceil(count / size)), count - 1).reshape(-1, size)
-
-
-def _checked_grid(grid: Mapping[str, Any], optimizer: Any) -> dict[str, np.ndarray]:
-    axes = {
-        name: np.asarray(real_array(f"grid[{name!r}]", values), float)
-        for name, values in grid.items()
-    }
-    for name, values in axes.items():
-        require_finite(f"grid[{name!r}]", values)
-        if values.ndim != 1 or not values.size or (name == "l2" and values.min() < 0):
-            raise ValueError(
-                f"grid[{name!r}] must list one or more valid numbers, not {grid[name]}"
-            )
-    first = {name: values[0] for name, values in axes.items() if name != "l2"}
-    if first and not callable(optimizer):
-        raise ValueError(
-            f"to vary {min(first)}, pass a function such as optax.adam, not its result"
-        )
-    try:
-        callable(optimizer) and optimizer(**first)
-    except TypeError as error:
-        raise TypeError(f"grid must give l2 or the optimiser's arguments: {error}") from error
-    return axes
 
 
 @jax.jit

@@ -5,23 +5,25 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import optax
 from jax import Array, lax
 from jax.sharding import Mesh
 
 from jnn.core.pytrees import Spec
 from jnn.core.randomness import permutation
 from jnn.core.sharding import placed
+from jnn.gradients.loss_adapters import FunctionLoss, unwrapped
 from jnn.gradients.methods import Objective
 from jnn.layers.base import Layer, Params
 from jnn.layers.context import Context
-from jnn.losses import Loss
-from jnn.training.examples import Examples, schedule
-from jnn.training.metrics import Metrics, Totals, means_of, scores, totals_of
+from jnn.training import optimizers
+from jnn.training.batching import Batches, schedule
+from jnn.training.examples import Examples
+from jnn.training.metrics import joined, scores
+from jnn.training.scoring import Scorer, Totals, only_counted
 
 
 class Step(NamedTuple):
-    """What a monitor sees, before the update. A short last batch is filled up with repeats."""
+    """What a monitor sees, before the update."""
 
     params: Params
     gradients: Params
@@ -36,6 +38,8 @@ class Data(NamedTuple):
     training: Examples | None
     validation: Examples | None
     context: Context
+    counted: tuple[Any, Any] = (None, None)
+    """`Scorer.counted` of each of the two."""
 
 
 class Best(NamedTuple):
@@ -61,28 +65,39 @@ class State(NamedTuple):
 class Logged(NamedTuple):
     history: dict[str, Any]
     monitored: Any
+    """From an engine, a list with the monitor's results for each group of batches of one size."""
+
+
+class Taken(NamedTuple):
+    """What one step leaves to be summed up at the end of the epoch."""
+
+    totals: Totals
+    outputs: Any
+    """Only if a metric needs them."""
+    monitored: Any
 
 
 class Trainer(Spec):
     """Everything about a run that its compiled code depends on."""
 
     model: Layer
-    loss: Loss
+    scorer: Scorer
     optimizer: Any
     """An Optax optimiser, or a function from settings to one."""
     method: str
     batch_size: int
+    pads: bool
+    """Whether a short batch is filled up with rows of zero weight, which nothing can notice."""
     shuffle: bool
-    metrics: Metrics
     patience: int | None
     monitor: Callable[[Step], Any] | None
     mesh: Mesh | None
     """The devices that share each batch."""
 
-    def optimizer_for(self, settings: dict[str, Array]) -> optax.GradientTransformationExtraArgs:
+    def optimizer_for(self, settings: dict[str, Array]) -> optimizers.Optimizer:
         arguments = {name: value for name, value in settings.items() if name != "l2"}
         made = self.optimizer(**arguments) if callable(self.optimizer) else self.optimizer
-        return optax.with_extra_args_support(made)
+        return optimizers.with_extra_arguments(made)
 
     def start(self, key: Array, settings: dict[str, Array], params: Params | None, x: Any) -> State:
         params = self.model.init(key, x) if params is None else params
@@ -90,7 +105,7 @@ class Trainer(Spec):
             params = jax.tree.map(lambda leaf: leaf.astype(jnp.float64), params)
         zero = jnp.zeros((), jnp.int32)
         best = None if self.patience is None else Best(params, jnp.full((), jnp.inf, float), zero)
-        optimizer = self.optimizer_for(settings).init(params)
+        optimizer = optimizers.initial_state(self.optimizer_for(settings), params)
         state = State(key, settings, params, optimizer, zero, best, jnp.zeros((), bool))
         # A weakly typed leaf would change type after one step, and so compile again.
         return jax.tree.map(lambda a: a if a is key else jnp.asarray(a, jnp.result_type(a)), state)
@@ -100,82 +115,106 @@ class Trainer(Spec):
             return ~state.diverged
         return ~state.diverged & (state.epoch - state.best.epoch < self.patience)
 
-    def batches(self, state: State, size: int) -> tuple[Array, Array | None]:
+    def order(self, state: State, size: int) -> Array:
         if not self.shuffle or size <= self.batch_size:
-            return schedule(jnp.arange(size), self.batch_size)
-        return schedule(permutation(self._key(state, purpose=0), size), self.batch_size)
+            return jnp.arange(size)
+        return permutation(_epoch_key(state.key, state.epoch, purpose=0), size)
+
+    def batches(self, state: State, size: int) -> list[Batches]:
+        return schedule(self.order(state, size), self.batch_size, self.pads)
 
     def step(
         self, state: State, number: Array, examples: Examples, real: Array | None, context: Context
-    ) -> tuple[State, tuple[Totals, Any]]:
+    ) -> tuple[State, Taken]:
         examples, real = placed((examples, real), self.mesh, split=True)
-        dropout = jax.random.fold_in(self._key(state, purpose=1), number)
+        key = state.key if context.key is None else context.key
+        dropout = jax.random.fold_in(_epoch_key(key, state.epoch, purpose=1), number)
         batch, weight = examples.batch(Context(dropout, context.edges), real)
-        objective = Objective(self.model, self.loss, state.settings.get("l2"))
+        objective = Objective(self.model, self.scorer.loss, state.settings.get("l2"))
         (value, outputs), gradients = objective.value_and_grad(state.params, batch, self.method)
         gradients = placed(gradients, self.mesh)
-        updates, optimizer = self.optimizer_for(state.settings).update(
-            gradients,
+        params, optimizer = optimizers.updated(
+            self.optimizer_for(state.settings),
             state.optimizer,
             state.params,
-            value=value,  # line searches need these three
-            grad=gradients,
+            gradients,
+            value,
             value_fn=lambda params: objective.value(params, batch)[0],
+            grad_fn=lambda params: objective.value_and_grad(params, batch, self.method)[1],
         )
-        params = jax.tree.map(
-            lambda free, new, old: new if free else old,  # weight decay moves a zero gradient too
-            self.model.trainable(state.params),
-            optax.apply_updates(state.params, updates),
-            state.params,
-        )
+        params = _where_trainable(self.model, params, state.params)
         seen = self.monitor and self.monitor(Step(state.params, gradients, value, batch.x, batch.y))
-        totals = totals_of(self.metrics, value, outputs, batch, weight)
-        return state._replace(params=params, optimizer=optimizer), (totals, seen)
+        totals = self.scorer.totals(value, outputs, batch, weight)
+        taken = Taken(totals, outputs if self.scorer.whole else None, seen)
+        return state._replace(params=params, optimizer=optimizer), taken
 
     def close_epoch(
-        self, before: State, after: State, by_step: tuple[Totals, Any], data: Data
-    ) -> tuple[State, Logged]:
-        """Validates and keeps the best. A run that has ended or diverged keeps its old state."""
-        history = means_of(by_step[0])
+        self, before: State, after: State, totals: Totals, outputs: Any, y: Any, data: Data
+    ) -> tuple[State, dict[str, Array]]:
+        """Validates and keeps the best. A run that has ended or diverged keeps its old state.
+
+        Args:
+            outputs: For metrics that need them, those of all steps in turn.
+            y: Their targets, if those are not in `data`.
+        """
+        if outputs is not None and data.training is not None:
+            places = jnp.argsort(self.order(before, data.training.size))
+            in_order = jax.tree.map(lambda rows: rows[places], outputs)
+            outputs, y = only_counted((in_order, data.training.y), data.counted[0])
+        history = self.scorer.results(totals, outputs, y)
         after = after._replace(epoch=before.epoch + 1)
+        params = trained_params(self.model, after)
         if data.validation is not None:
-            context = Context(edges=data.context.edges)
-            arguments = (after.params, data.validation, context, max(self.batch_size, 256))
-            found = scores(self.model, self.loss, self.metrics, *arguments)
+            # A function may look across its batch, so only equal sizes give comparable losses.
+            least = 1 if isinstance(unwrapped(self.scorer.loss), FunctionLoss) else 256
+            context, size = Context(edges=data.context.edges), max(self.batch_size, least)
+            arguments = (params, data.validation, data.counted[1], context, size)
+            found = scores(self.model, self.scorer, *arguments)
             history |= {f"val_{name}": value for name, value in found.items()}
         if before.best is not None:
-            now = Best(
-                after.params, history["val_loss"].astype(before.best.loss.dtype), after.epoch
-            )
+            now = Best(params, history["val_loss"].astype(before.best.loss.dtype), after.epoch)
             after = after._replace(best=_select(now.loss < before.best.loss, now, before.best))
 
         watched = [history["loss"], history.get("val_loss", 0), *jax.tree.leaves(after.params)]
         finite = jnp.stack([jnp.isfinite(values).all() for values in watched]).all()
         running = self.is_running(before)
         stopped = before._replace(diverged=before.diverged | running)
-        return _select(running & finite, after, stopped), Logged(history, by_step[1])
+        return _select(running & finite, after, stopped), history
 
     def epoch(self, state: State, data: Data) -> tuple[State, Logged]:
         training = data.training
         assert training is not None
-        rows, real = self.batches(state, training.size)
 
-        def step(moving: tuple[Params, Any], batch: tuple) -> tuple[tuple[Params, Any], Any]:
-            number, rows, real = batch
-            examples = training if training.size == self.batch_size else training.rows(rows)
+        def step(moving: tuple[Params, Any], batch: Batches) -> tuple[tuple[Params, Any], Taken]:
+            examples = training if training.size == self.batch_size else training.rows(batch.rows)
             now = state._replace(params=moving[0], optimizer=moving[1])
-            now, logged = self.step(now, number, examples, real, data.context)
-            return (now.params, now.optimizer), logged
+            now, taken = self.step(now, batch.numbers, examples, batch.real, data.context)
+            return (now.params, now.optimizer), taken
 
-        batches = jnp.arange(len(rows), dtype=jnp.int32), rows, real
-        (params, optimizer), by_step = lax.scan(step, (state.params, state.optimizer), batches)
-        return self.close_epoch(
-            state, state._replace(params=params, optimizer=optimizer), by_step, data
-        )
+        moving, groups = (state.params, state.optimizer), []
+        for batches in self.batches(state, training.size):
+            moving, taken = lax.scan(step, moving, batches)
+            groups.append(taken)
+        after = state._replace(params=moving[0], optimizer=moving[1])
+        totals, outputs = joined([(taken.totals, taken.outputs) for taken in groups])
+        after, history = self.close_epoch(state, after, totals, outputs, None, data)
+        return after, Logged(history, [taken.monitored for taken in groups])
 
-    def _key(self, state: State, purpose: int) -> Array:
-        # Counted down from the top, since `init` folds small numbers into the same key.
-        return jax.random.fold_in(jax.random.fold_in(state.key, 2**31 - 1 - purpose), state.epoch)
+
+def trained_params(model: Layer, state: State) -> Params:
+    """The parameters to validate and to hand out."""
+    params = optimizers.params_to_evaluate(state.optimizer, state.params)
+    return _where_trainable(model, params, state.params)
+
+
+def _where_trainable(model: Layer, new: Params, old: Params) -> Params:
+    """An optimiser may move a parameter whose gradient is zero, as weight decay does."""
+    return jax.tree.map(lambda free, a, b: a if free else b, model.trainable(old), new, old)
+
+
+def _epoch_key(key: Array, epoch: Array, purpose: int) -> Array:
+    # Counted down from the top, since `init` folds small numbers into the same key.
+    return jax.random.fold_in(jax.random.fold_in(key, 2**31 - 1 - purpose), epoch)
 
 
 def _select(condition: Array, a: Any, b: Any) -> Any:

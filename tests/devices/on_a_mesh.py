@@ -48,8 +48,8 @@ options = {"key": key, "epochs": 4, "batch_size": 13, "validation": (x[:7], y[:7
 fit = partial(jnn.fit, *problem, **options)
 agree(partial(jnn.sweep, *problem, seeds=3, **options), 1e-5)
 
-writes, save = [], checkpoints.save
-checkpoints.save = lambda *arguments: writes.append(save(*arguments))
+writes, write = [], checkpoints.write
+checkpoints.write = lambda *arguments, **options: writes.append(write(*arguments, **options))
 resumed = partial(fit, checkpoint=Path(folder) / "checkpoint")
 resumed(epochs=2, mesh=mesh)
 agree(fit, 1e-5, resumed)

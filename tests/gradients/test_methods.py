@@ -52,10 +52,6 @@ def test_fixed_parameters_get_no_gradient_and_no_penalty(method):
 
 
 def test_without_a_backward_only_autodiff_works():
-    class Sine(jnn.Layer):
-        def forward(self, params, x, context):
-            return jax.numpy.sin(x), None
-
     model = jnn.Sequential(jnn.Dense(2), Sine())
     params = model.init(KEY, X)
     value, _ = jnn.value_and_grad(model, lambda a, b: optax.l2_loss(a, b).mean(), params, X, Y)
@@ -109,3 +105,82 @@ def test_comparison_sees_rounding_and_a_wrong_backward():
     assert found.manual.error == pytest.approx(0.5)
     assert found.manual.memory >= 40
     assert "error against float64" in str(found)
+
+
+class Sine(jnn.Layer):
+    def forward(self, params, x, context):
+        return jax.numpy.sin(x), "not an array"
+
+
+class Reversal(jnn.Layer):
+    def forward(self, params, x, context):
+        return x, None
+
+    def backward(self, params, saved, delta):
+        return {}, -delta
+
+
+class Chain(jnn.Layer):
+    """A container that has no backward, and keeps its layers in a tuple."""
+
+    parts: tuple
+
+    def forward(self, params, x, context):
+        for part in self.parts:
+            x = part.apply({}, x)
+        return x, None
+
+
+class Halving(jnn.Layer):
+    """A container with a backward, around a layer that may have none."""
+
+    inner: jnn.Layer
+
+    def forward(self, params, x, context):
+        return self.inner.forward({}, x, context)
+
+    def backward(self, params, saved, delta):
+        return self.inner.backward({}, saved, delta / 2)
+
+
+class Cubed(jnn.Tanh):
+    """The slope that it inherits is not its own."""
+
+    def value(self, z):
+        return z**3
+
+
+@pytest.mark.parametrize(
+    ("layers", "output", "slope"),
+    [
+        (
+            (Sine(), jnn.Sign(0.7)),
+            lambda z: np.sign(np.sin(z)),
+            lambda z: np.cos(z) * (abs(np.sin(z)) <= 0.7),
+        ),
+        ((Cubed(), jnn.Sign()), np.sign, lambda z: 3 * z**2 * (abs(z) <= 1)),
+        ((Chain((jnn.Sign(),)),), np.sign, lambda z: abs(z) <= 1),
+        ((jnn.Sign(),), np.sign, lambda z: abs(z) <= 1),
+        ((Halving(Sine()),), np.sin, lambda z: np.cos(z) / 2),
+        ((Reversal(),), lambda z: z, lambda z: -1),
+    ],
+)
+@pytest.mark.parametrize("loss", [SQUARED, optax.l2_loss])
+def test_by_default_own_backwards_are_followed_and_autodiff_does_the_rest(
+    layers, output, slope, loss
+):
+    model = jnn.Sequential(jnn.Dense(2), *layers)
+    params = model.init(KEY, X)
+    z = X @ np.asarray(params["00_dense"]["kernel"])
+    found = jnn.value_and_grad(model, loss, params, X, Y)[1]["00_dense"]["kernel"]
+    np.testing.assert_allclose(found, X.T @ ((output(z) - Y) * slope(z)) / 6, atol=1e-5)
+
+
+def test_by_default_a_loss_of_ones_own_gives_its_backward():
+    class Clipped(jnn.losses.SquaredError):
+        def backward(self, outputs, targets):
+            return (outputs - targets).clip(-0.1, 0.1)
+
+    zeros = {"kernel": np.zeros((4, 2)), "bias": np.zeros(2)}
+    found = jnn.value_and_grad(jnn.Dense(2), Clipped(), zeros, X, Y)[1]["bias"]
+    np.testing.assert_allclose(found, -Y.clip(-0.1, 0.1).mean(0), atol=1e-6)

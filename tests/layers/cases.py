@@ -56,6 +56,13 @@ LAYERS = [
     (jnn.Sequential(jnn.Embedding(5, 3), jnn.Dropout(0.5), jnn.Dense(2)), INDICES, TRAINING),
 ]
 
+ORDINARY_CONVOLUTIONS = [
+    jnn.Conv(3, 3),
+    jnn.Conv(2, (2, 5), padding=(0, 2)),
+    jnn.Conv(6, (2, 4), stride=(3, 2), groups=2),
+]
+"""On a CPU these go as a matrix product or group by group, and elsewhere as one convolution."""
+
 LOGITS = np.concatenate([VECTORS[:, :3] * 2, [[1e4, -1e4, 0], [-1e4, 1e4, 1e4]]])
 LABELS = np.array([0, 1, 2, 2, 1, 1, 0])
 LOSSES = [

@@ -9,9 +9,11 @@ import jax
 import numpy as np
 import pytest
 from jax._src.interpreters import ad
+from numpy.lib.stride_tricks import sliding_window_view
 
 import jnn
-from tests.layers.cases import LAYERS, LOSSES, drawn_params
+from jnn.core import devices
+from tests.layers.cases import IMAGES, LAYERS, LOSSES, ORDINARY_CONVOLUTIONS, PLAIN, drawn_params
 
 
 @contextmanager
@@ -39,7 +41,8 @@ def test_every_layer_and_loss_has_a_case():
     layers = (descendants(jnn.Layer) & public) - {jnn.Activation}
     assert layers == {type(layer) for layer, *_ in LAYERS}
     losses = {c for c in descendants(jnn.Loss) if c.__module__ == "jnn.losses"} - {
-        jnn.losses.ZeroOne
+        jnn.losses.ZeroOne,
+        jnn.losses.Accuracy,
     }
     assert losses == {type(loss) for loss, *_ in LOSSES}
 
@@ -87,6 +90,36 @@ def test_layer(layer, x, context, compilations):
         assert_close(jax.tree.map(lambda a: np.asarray(a)[1], mapped), found)
 
     assert "custom_vjp" not in str(jax.make_jaxpr(lambda: layer.apply(params, x, context))())
+
+
+@pytest.mark.parametrize("layer", ORDINARY_CONVOLUTIONS, ids=repr)
+def test_the_convolution_that_accelerators_use(layer, monkeypatch, compilations):
+    class Ordinary(jnn.Conv):
+        """A class of its own, so that it shares no compiled code with the CPU's."""
+
+    monkeypatch.setattr(devices, "CPU", devices.ACCELERATOR)
+    x, ordinary = IMAGES, Ordinary(**vars(layer))
+    params = drawn_params(ordinary, x)
+    test_layer(ordinary, x, PLAIN, compilations)
+    with jax.enable_x64():
+        assert str(jax.make_jaxpr(ordinary.apply)(params, x)).count("conv_general_dilated") == 1
+        assert_close(np.asarray(ordinary.apply(params, x)), convolved(layer, params, x))
+
+
+def convolved(layer, params, x):
+    """Window by window, in NumPy."""
+    size, stride = (np.broadcast_to(each, 2) for each in (layer.size, layer.stride))
+    if layer.padding == "same":
+        spare = np.maximum(
+            (-(-np.array(x.shape[1:3]) // stride) - 1) * stride + size - x.shape[1:3], 0
+        )
+        pads = [(n // 2, n - n // 2) for n in spare]
+    else:
+        pads = [(n, n) for n in layer.padding]
+    windows = sliding_window_view(np.pad(x, [(0, 0), *pads, (0, 0)]), size, (1, 2))
+    inputs = np.split(windows[:, :: stride[0], :: stride[1]], layer.groups, 3)
+    groups = zip(inputs, np.split(params["kernel"], layer.groups, 3), strict=True)
+    return np.concatenate([np.einsum("bijchw,hwco->bijo", *g) for g in groups], 3) + params["bias"]
 
 
 @pytest.mark.parametrize(("loss", "outputs", "targets"), LOSSES)

@@ -82,7 +82,7 @@ def run(layer, x, init_on=None, context=None):
         (lambda: run(jnn.Conv(3, 3), SEQUENCES), "height, width, channels"),
         (lambda: run(jnn.Conv(3, 3, groups=3), IMAGES), "4 input channels"),
         (lambda: run(jnn.MaxPool(8), IMAGES), "larger than its input"),
-        (lambda: run(jnn.Dense(2), VECTORS, VECTORS.T), "last axis is 5"),
+        (lambda: run(jnn.Dense(2), VECTORS, VECTORS.T), r"of shape \(5, 2\), .* needs \(6, 2\)"),
         (lambda: run(jnn.Attention(4), SEQUENCES), "head_features"),
         (lambda: run(jnn.Residual(jnn.Dense(1)), VECTORS), r"shortcut=jnn.Dense\(1\)"),
         (lambda: run(jnn.Sequential(jnn.Embedding(3, 2)), np.array([[-1]])), "from 0 to 2"),

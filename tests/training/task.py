@@ -10,7 +10,8 @@ ADAM, KEY = optax.adam(0.02), jax.random.key(0)
 
 
 def fit(x=X, y=Y, model=MODEL, loss=LOSS, optimizer=ADAM, **options):
-    return jnn.fit(model, loss, optimizer, x, y, **{"key": KEY, "batch_size": 16} | options)
+    defaults = {"key": KEY} | ({} if y is None else {"batch_size": 16})
+    return jnn.fit(model, loss, optimizer, x, y, **defaults | options)
 
 
 def assert_close(a, b, tolerance=1e-5):

@@ -40,7 +40,8 @@ def test_equals_gradient_descent_written_out_in_numpy(method, weighted):
 def test_each_example_is_used_once_an_epoch_in_a_new_order():
     numbers = np.arange(50.0)
     run = fit(X, numbers, jnn.Dense(1), jnn.losses.squared_error, epochs=3, monitor=lambda s: s.y)
-    orders = run.monitored.reshape(3, 64)[:, :50]
+    orders, beyond_the_short_batch = np.split(run.monitored.reshape(3, 64), [50], 1)
+    assert np.isnan(beyond_the_short_batch).all()
     assert (np.sort(orders) == numbers).all()
     assert len({tuple(order) for order in [*orders, numbers]}) == 4
 
@@ -223,3 +224,95 @@ def test_a_bar_shows_only_on_a_terminal_or_on_request(capsys):
 def test_bad_arguments_are_refused(options, message):
     with pytest.raises((ValueError, TypeError), match=message):
         fit(**{"optimizer": ADAM} | options)
+
+
+BATCHES, DESCENT = {"x": [(X, Y)], "y": None}, optax.sgd(1.0)
+
+
+class Weights(jnn.Layer):
+    def init(self, key, x):
+        return {"w": jnp.ones((x.shape[1], 3))}
+
+    def forward(self, params, x, context):
+        return x @ params["w"], None
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (BATCHES | {"weights": 1 + Y}, "weights cannot be applied"),
+        (BATCHES | {"batch_size": 7}, "batch_size cannot be applied"),
+        (BATCHES | {"shuffle": True}, "shuffle cannot be applied"),
+        (BATCHES | {"context": jnn.Context(mask=X > 0)}, "mask cannot be applied"),
+        ({"weights": 1 + Y, "batch_size": 1}, "batch_size above 1"),
+        (
+            {"model": jnn.Sequential(jnn.Dense(2), Weights()), "l2": 0.1},
+            "would miss '01_weights/w'",
+        ),
+        ({"model": jnn.RadialBasis(3), "l2": 0.1}, "has none"),
+        ({"loss": jnn.losses.zero_one}, "no gradient"),
+        ({"loss": lambda outputs, y: (outputs.sum(), y)}, "must give one number"),
+        ({"compute_dtype": np.float64}, "enable_x64"),
+        ({"params": jnn.mlp([7, 3], "tanh").init(KEY, X)}, r"'00_dense/bias' of shape \(7,\)"),
+        ({"params": jnn.mlp([8]).init(KEY, X)}, "lacks '02_dense/bias'"),
+        (
+            {"params": jnn.mlp([8, 3, 3]).init(KEY, X)},
+            "'04_dense/bias', which the model has no use",
+        ),
+    ],
+)
+def test_what_would_be_ignored_is_refused(options, message):
+    with pytest.raises(ValueError, match=message):
+        fit(**options)
+
+
+def test_l2_applies_to_the_weights_that_a_layer_names():
+    class Named(Weights):
+        penalised = ("w",)
+
+    model = jnn.Sequential(Named())
+    a, b = (jnn.value_and_grad(model, LOSS, model.init(KEY, X), X, Y, l2=l2) for l2 in (0, 0.5))
+    assert_close(jax.tree.leaves(jax.tree.map(np.subtract, b, a)), [1.5, np.full((2, 3), 0.5)])
+
+
+def test_a_table_of_positions_serves_shorter_sequences():
+    class Positions(jnn.Layer):
+        def init(self, key, x):
+            return {"table": jnp.ones((1, *x.shape[1:]))}
+
+        def forward(self, params, x, context):
+            return x + params["table"][:, : x.shape[1]], None
+
+    params = Positions().init(KEY, np.zeros((2, 9, 4)))
+    assert (Positions().apply(params, np.zeros((2, 5, 4))) == 1).all()
+    with pytest.raises(ValueError, match="'table' of shape"):
+        Positions().apply(params, np.zeros((2, 9, 1)))
+
+
+def test_dropout_draws_from_the_contexts_key():
+    model = jnn.Sequential(jnn.Dropout(0.5), jnn.Dense(3))
+    same, other = (
+        fit(model=model, epochs=1, context=jnn.Context(jax.random.key(seed))) for seed in (0, 1)
+    )
+    assert_close(same.params, fit(model=model, epochs=1).params, 0)
+    assert same.history["loss"] != other.history["loss"]
+
+
+def test_a_callback_may_answer_with_numpys_true():
+    assert fit(callback=lambda run: run.history["loss"][-1] < 99).epochs == 1
+
+
+@pytest.mark.parametrize("method", ["autodiff", "manual"])
+@pytest.mark.parametrize(("inputs", "error"), [(1, 1e-6), (3000, 1e3)])
+def test_float16_gives_gradients_far_outside_its_range(method, inputs, error):
+    x, zeros = inputs * abs(X), {"kernel": np.zeros((2, 1)), "bias": np.zeros(1)}
+    problem = (x, np.full(50, error), jnn.Dense(1), jnn.losses.squared_error, DESCENT)
+    run = fit(*problem, params=zeros, batch_size=None, epochs=1, method=method, compute_dtype="f2")
+    np.testing.assert_allclose(run.params["kernel"][:, 0], error * x.mean(0), rtol=5e-3)
+
+
+def test_normalisation_in_float16_takes_large_values():
+    x = np.float16([[-600, 0, 600]])
+    for layer in (jnn.LayerNorm(), jnn.LocalResponseNorm()):
+        params = jax.tree.map(np.float16, layer.init(KEY, x))
+        assert_close(layer.apply(params, x), layer.apply(params, np.float32(x)), 2e-3)

@@ -1,0 +1,213 @@
+"""Making any loss, or any plain function, respect the weights of examples and a mask of steps."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jnn.core.checks import host_or_traced
+from jnn.losses import Loss, ZeroOne, each_loss, lined_up
+
+Function = Callable[[Any, Any], Array]
+Shapes = tuple[Any, Any]
+"""Outputs and targets, or anything with their shapes and dtypes."""
+
+_PROBE_ROWS, _PROBE_STEPS = 6, 3
+
+
+def as_loss(loss: Any) -> Loss:
+    if isinstance(loss, Loss):
+        return loss
+    if not callable(loss) or isinstance(loss, type):
+        raise TypeError(f"loss must be a loss such as jnn.losses.squared_error, not {loss!r}")
+    return FunctionLoss(loss)
+
+
+class FunctionLoss(Loss):
+    """A function of a whole batch's outputs and targets. It gives one loss, or one an example."""
+
+    function: Function
+
+    def values(self, outputs: Any, targets: Any) -> Array:
+        values = self.function(outputs, lined_up(outputs, targets))
+        rows = len(jax.tree.leaves(outputs)[0])
+        if not hasattr(values, "shape") or values.shape[:1] not in ((), (rows,)):
+            raise ValueError(
+                f"{self} must give one number, or an array with a row for each of the {rows} "
+                f"examples, not {jax.tree.map(np.shape, values)}"
+            )
+        return values
+
+    def per_example(self, outputs: Any, targets: Any) -> Array:
+        values = self.values(outputs, targets)
+        if not values.ndim:
+            raise _cannot_be_weighted(self)
+        return values.sum(range(1, values.ndim))
+
+    def batch_mean(self, outputs: Any, targets: Any, weights: Any = None, mask: Any = None) -> Any:
+        if weights is not None:
+            return super().batch_mean(outputs, targets, weights)
+        values = self.values(outputs, targets)
+        return values.sum(range(1, values.ndim)).mean()
+
+    def __repr__(self) -> str:
+        return f"the function {getattr(self.function, '__name__', self.function)}"
+
+
+class MeanOfExamples(FunctionLoss):
+    """A function that gives a mean over examples, run on each alone in order to weight them."""
+
+    def values(self, outputs: Any, targets: Any) -> Array:
+        batches_of_one = jax.tree.map(lambda a: a[:, None], (outputs, targets))
+        return jax.vmap(lambda *one: FunctionLoss.values(self, *one).mean())(*batches_of_one)
+
+
+class OverRealSteps(Loss):
+    """`loss`, with each time step as an example of its own, so that padded ones can be left out."""
+
+    loss: Loss
+    averages: bool
+    """Whether `loss` is a mean over the steps of a sequence, and not their sum."""
+
+    def per_example(self, outputs: Any, targets: Any) -> Array:
+        return self.loss.per_example(outputs, targets)
+
+    def batch_mean(self, outputs: Any, targets: Any, weights: Any = None, mask: Any = None) -> Any:
+        if mask is None:
+            return self.loss.batch_mean(outputs, targets, weights)
+        shares = self._shares(weights, mask)
+        losses = each_loss(self.loss, *_real_steps(outputs, targets, mask))
+        return (jnp.where(shares > 0, losses, 0) * shares).sum()
+
+    def batch_backward(self, outputs: Any, targets: Any, weights: Any, mask: Any) -> Any:
+        if mask is None:
+            return self.loss.batch_backward(outputs, targets, weights, mask)
+        steps, their_targets = _real_steps(outputs, targets, mask)
+        d_steps = self.loss.batch_backward(steps, their_targets, self._shares(weights, mask), None)
+        return jax.tree.map(lambda d, o: _where(mask, d.reshape(o.shape), 0), d_steps, outputs)
+
+    def batch_weight(self, weights: Any, mask: Any) -> Any:
+        return _step_weights(weights, mask).sum() if self.averages and mask is not None else 1
+
+    def _shares(self, weights: Any, mask: Array) -> Array:
+        total = self.batch_weight(weights, mask)
+        return _step_weights(weights, mask).ravel() / jnp.where(total > 0, total, 1)
+
+    def __repr__(self) -> str:
+        return repr(self.loss)
+
+
+def unwrapped(loss: Loss) -> Loss:
+    return loss.loss if isinstance(loss, OverRealSteps) else loss
+
+
+def adapted(loss: Loss, shapes: Shapes, weighted: bool, steps: tuple[int, ...] | None) -> Loss:
+    """`loss` in a form that follows weights and a mask, or a refusal if it has none.
+
+    Args:
+        steps: The mask's shape, if the outputs and targets have a value for each step.
+    """
+    if steps is not None and loss.handles_padding:
+        steps = None
+    if type(loss) is FunctionLoss and (weighted or steps):
+        loss = _by_example(loss, shapes, bool(steps))
+    if steps is None:
+        return loss
+    if all(leaf.shape[:2] == steps for leaf in jax.tree.leaves(shapes)):
+        if type(loss).__module__ == Loss.__module__:
+            return OverRealSteps(loss, isinstance(loss, ZeroOne))
+        for averages in (False, True):
+            by_step = OverRealSteps(loss, averages)
+            if agree(loss.batch_mean, _with_no_padding(by_step), shapes, by_step=True):
+                return by_step
+    raise ValueError(
+        f"the mask cannot be applied to {loss}, which is neither a sum nor a mean over time "
+        "steps; subclass jnn.Loss, set handles_padding = True, and pass the mask in the targets"
+    )
+
+
+def _by_example(loss: FunctionLoss, shapes: Shapes, by_step: bool) -> Loss:
+    if jax.eval_shape(loss.values, *with_rows(shapes, _PROBE_ROWS)).ndim:
+        return loss
+    split = MeanOfExamples(loss.function)
+    if not agree(loss.batch_mean, split.batch_mean, shapes, by_step):
+        raise _cannot_be_weighted(loss)
+    return split
+
+
+def _cannot_be_weighted(loss: Loss) -> ValueError:
+    return ValueError(
+        f"weights or a mask cannot be applied to {loss}, whose one number is not a mean over "
+        "the examples; make it return a value for each example or step"
+    )
+
+
+def agree(first: Function, second: Function, shapes: Shapes, by_step: bool) -> bool:
+    """Whether two functions of (outputs, targets) give the same number on made-up batches."""
+    random = np.random.default_rng(0)
+
+    def made_up(leaf: Any, whole: bool, low: float) -> np.ndarray:
+        sizes = (_PROBE_ROWS, min(_PROBE_STEPS, *leaf.shape[1:2])) if by_step else (_PROBE_ROWS,)
+        values = random.uniform(low, 1, (*sizes, *leaf.shape[len(sizes) :]))
+        is_float = jnp.issubdtype(leaf.dtype, jnp.floating)
+        rounded = values if is_float and not whole else values > 0.5
+        return rounded.astype(np.float32 if is_float else leaf.dtype)
+
+    def batch(labels: bool, low: float) -> Shapes:
+        outputs = jax.tree.map(lambda leaf: made_up(leaf, False, low), shapes[0])
+        return outputs, jax.tree.map(lambda leaf: made_up(leaf, labels, 0), shapes[1])
+
+    # A function may be defined only for labels, for positive targets or for probabilities.
+    batches = [batch(labels, low) for labels in (True, False) for low in (0.0, -1.0, -4.0)]
+    both = jax.jit(lambda *batch: (first(*batch), second(*batch)))
+    try:
+        with jax.ensure_compile_time_eval(), jax.debug_nans(False):
+            found = np.array([both(*each) for each in batches], float)
+    except (TypeError, ValueError, IndexError):  # it takes batches of one shape only
+        return False
+    a, b = found[np.isfinite(found[:, 0])].T
+    return len(set(a)) > 1 and np.allclose(a, b, rtol=1e-3, atol=1e-6 * abs(a).max())
+
+
+def with_rows(shapes: Any, rows: int) -> Any:
+    return jax.tree.map(lambda a: jax.ShapeDtypeStruct((rows, *a.shape[1:]), a.dtype), shapes)
+
+
+def as_steps(tree: Any) -> Any:
+    """Each time step as a sequence of one: from (batch, time, ...) to (batch · time, 1, ...)."""
+    return jax.tree.map(lambda a: a.reshape(-1, 1, *a.shape[2:]), tree)
+
+
+def without_padding(targets: Any, mask: Any) -> Any:
+    """`targets` with a real step's in the place of each padded one's, which may be −1 or NaN."""
+
+    def filled(leaf: Any) -> Any:
+        xp, (leaf, real) = host_or_traced(leaf, mask != 0)
+        real_value = leaf[xp.unravel_index(real.argmax(), real.shape)]
+        return _where(real, leaf, xp.broadcast_to(real_value, leaf.shape), xp)
+
+    return jax.tree.map(filled, targets)
+
+
+def _with_no_padding(loss: OverRealSteps) -> Function:
+    def mean(outputs: Any, targets: Any) -> Array:
+        mask = jnp.ones(jax.tree.leaves(outputs)[0].shape[:2])
+        return loss.batch_mean(outputs, targets, None, mask)
+
+    return mean
+
+
+def _real_steps(outputs: Any, targets: Any, mask: Array) -> Any:
+    outputs = jax.tree.map(lambda o: _where(mask, o, 0), outputs)
+    return as_steps((outputs, without_padding(targets, mask)))
+
+
+def _step_weights(weights: Any, mask: Array) -> Array:
+    return (mask != 0) * (1 / len(mask) if weights is None else weights[:, None])
+
+
+def _where(mask: Any, real: Any, padding: Any, xp: Any = jnp) -> Any:
+    return xp.where((mask != 0).reshape(*mask.shape, *[1] * (real.ndim - 2)), real, padding)

@@ -1,0 +1,127 @@
+"""Autodiff that follows users' own backward passes, and surrogates, where a model has them."""
+
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jnn.core.tables import by_path
+from jnn.layers.activations import Activation
+from jnn.layers.base import Layer, Params
+from jnn.layers.context import Context
+from jnn.losses import Loss
+
+
+def has_backward(part: Layer | Loss) -> bool:
+    """Whether a layer or loss has a hand-written backward that was written for its forward."""
+    return _author_of_backward(part) is not None
+
+
+def needs_own_backward(part: Layer | Loss) -> bool:
+    """Whether autodiff may not stand in for its backward, which is a user's or a surrogate."""
+    author = _author_of_backward(part)
+    is_users = author is not None and not author.__module__.startswith("jnn.")
+    return is_users or getattr(part, "surrogate", False)
+
+
+def _author_of_backward(part: Layer | Loss) -> type | None:
+    forward, backward = {"forward", "cell", "per_example"}, {"backward", "cell_backward"}
+    if isinstance(part, Activation):
+        forward, backward = forward | {"value"}, backward | {"slope"}
+    for cls in type(part).__mro__:
+        if cls in (Layer, Activation, Loss):
+            return None
+        if backward & vars(cls).keys():
+            return cls
+        # A backward from further up belongs to another forward pass.
+        if forward & vars(cls).keys() and not getattr(part, "surrogate", False):
+            return None
+    return None
+
+
+def with_own_backwards(model: Layer) -> Layer:
+    """A model that computes the same, and whose `jax.grad` follows the backwards that matter."""
+    if needs_own_backward(model):
+        return _OwnBackward(model.with_layers(_with_any_backward, deep=False))
+    return model.with_layers(with_own_backwards, deep=False)
+
+
+def _with_any_backward(layer: Layer) -> Layer:
+    """For a layer within a user's container, whose `backward` will call this one's."""
+    if has_backward(layer):
+        return layer.with_layers(_with_any_backward, deep=False)
+    return _BackwardByAutodiff(with_own_backwards(layer))
+
+
+class _StandIn(Layer):
+    layer: Layer
+
+    def init(self, key: jax.Array, x: Any) -> Params:
+        return self.layer.init(key, x)
+
+    @property
+    def name(self) -> str:
+        return self.layer.name
+
+    def __getattr__(self, name: str) -> Any:
+        # A user's container may read the settings of the layer that this one stands for.
+        if name.startswith("__"):
+            raise AttributeError(name)
+        return getattr(self.layer, name)
+
+
+class _OwnBackward(_StandIn):
+    def forward(self, params: Params, x: Any, context: Context) -> tuple[Any, None]:
+        return _output(self.layer, params, x, context), None
+
+
+class _BackwardByAutodiff(_StandIn):
+    def forward(self, params: Params, x: Any, context: Context) -> tuple[Any, Any]:
+        return self.layer.forward(params, x, context)[0], (x, context)
+
+    def backward(self, params: Params, saved: Any, d_output: Any) -> tuple[Params, Any]:
+        x, context = saved
+        pull_back = jax.vjp(lambda params, x: self.forward(params, x, context)[0], params, x)[1]
+        d_params, d_input = pull_back(d_output)
+        return d_params, _typed_like(x, d_input)
+
+
+@partial(jax.custom_vjp, nondiff_argnums=(0,))
+def _output(layer: Layer, params: Params, x: Any, context: Context) -> Any:
+    return layer.forward(params, x, context)[0]
+
+
+def _output_and_inputs(layer: Layer, *inputs: Any) -> tuple[Any, tuple[Any, ...]]:
+    return _output(layer, *inputs), inputs
+
+
+def _gradients(layer: Layer, inputs: tuple[Any, ...], d_output: Any) -> tuple[Params, Any, None]:
+    # What a layer saves need not be arrays, so it is made again. XLA merges the two passes.
+    params, x, context = inputs
+    d_params, d_input = layer.backward(params, layer.forward(params, x, context)[1], d_output)
+    require_same_shapes(params, d_params)
+    return _typed_like(params, d_params), _typed_like(x, d_input), None
+
+
+_output.defvjp(_output_and_inputs, _gradients)
+
+
+def _typed_like(values: Any, gradients: Any) -> Any:
+    def typed(gradient: Any, value: Any) -> Any:
+        if gradient is None or not jnp.issubdtype(value.dtype, jnp.inexact):
+            return None
+        return jnp.asarray(gradient, value.dtype)
+
+    return jax.tree.map(typed, gradients, values, is_leaf=lambda node: node is None)
+
+
+def require_same_shapes(params: Params, gradients: Params) -> None:
+    wanted, given = (by_path(jax.tree.map(jnp.asarray, tree)) for tree in (params, gradients))
+    for path in wanted | given:
+        shapes = [tree[path].shape if path in tree else "nothing" for tree in (wanted, given)]
+        if shapes[0] != shapes[1]:
+            raise ValueError(
+                f"backward must give a gradient shaped like each parameter, "
+                f"but for {path} of {shapes[0]} it gives {shapes[1]}"
+            )

@@ -1,0 +1,206 @@
+"""What tells one run from another: its data, and what its functions compute.
+
+A function is known by its traced code, which is exact but changes with the libraries' versions and
+the kind of device, and by its results on a trial, which outlast such changes.
+"""
+
+import heapq
+import zlib
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import Array
+
+from jnn.core.sharding import gathered
+from jnn.gradients.methods import Batch, Objective
+from jnn.gradients.precision import InPrecision
+from jnn.layers.base import Layer, Params
+from jnn.layers.context import Context
+from jnn.layers.parameters import drawn_params
+from jnn.training import optimizers
+from jnn.training.digests import code_digest, data_digest
+from jnn.training.engine import start
+from jnn.training.examples import Examples, Stream
+from jnn.training.preparation import Setup
+from jnn.training.trainer import State, Step, Trainer
+
+Fingerprint = dict[str, Any]
+
+MODEL, DATA, BATCH_SIZE = "model", "data set", "batch size"
+OPTIONS, START, OPTIMISER = "loss, penalty or other option", "key or starting point", "optimiser"
+
+_SAMPLED_VALUES = 4096
+_SCHEDULE_COUNTS = np.geomspace(16, 2**27, 47).astype(np.int32)
+
+
+def fingerprint_of(setup: Setup, state: State) -> Fingerprint:
+    """For the run that begins at `state`."""
+    trainer, data = setup.trainer, setup.data
+    edges, streamed = gathered(data.context.edges), None
+    if setup.stream is None:
+        assert data.training is not None
+        trial = jax.tree.map(lambda array: np.asarray(array)[: trainer.batch_size], data.training)
+    else:
+        streamed, trial = _stream_digest_and_trial(setup.stream, trainer.batch_size, edges)
+        state = start(trainer, state.key, setup.settings, setup.params, trial.x)
+    names = [name for name, _ in setup.given[1]]
+    exact = {
+        DATA: data_digest(data.training, data.validation, edges, streamed),
+        BATCH_SIZE: data_digest(trainer.batch_size),
+        START: data_digest(state.key, data.context.key, jax.device_get(setup.params)),
+        OPTIONS: data_digest(trainer.shuffle, trainer.patience, sorted(names), setup.settings),
+    }
+
+    context = Context(state.key, edges, trial.mask)
+    arguments = (trainer, state.params, state.settings.get("l2"), trial, context)
+    with jax.default_matmul_precision("highest"):
+        traces = {
+            MODEL: _forward.trace(trainer.model, state.params, Batch(trial.x, None, context)),
+            OPTIONS: _step.trace(*arguments),
+            OPTIMISER: _update.trace(trainer, state, state.params, np.float32(1)),
+        }
+        outputs, *scored = _step(*arguments)
+        results = {
+            MODEL: _sums(outputs),
+            START: _sums(state.params),
+            OPTIONS: _sums(scored),
+            OPTIMISER: _trial_updates(trainer, state),
+        }
+    if setup.params is None:
+        traces[START] = drawn_params.trace(trainer.model, trial.x)
+    return {
+        "exact": exact,
+        "environment": _environment(),
+        "code": {what: code_digest(trace.jaxpr) for what, trace in traces.items()},
+        "results": results,
+        "tolerance": 0.05 if isinstance(trainer.model, InPrecision) else 1e-3,
+    }
+
+
+def first_difference(saved: Fingerprint, own: Fingerprint) -> str | None:
+    """What differs between two runs, if anything. Each comparison relies on those before it."""
+    for what in (DATA, BATCH_SIZE, START):
+        if saved["exact"][what] != own["exact"][what]:
+            return what
+
+    def has_other_code(what: str) -> bool:
+        comparable = saved["environment"] == own["environment"]
+        return comparable and saved["code"].get(what) != own["code"].get(what)
+
+    def has_other_results(what: str) -> bool:
+        a, b = np.asarray(saved["results"][what]), own["results"][what]
+        # Some gradients are zero but for rounding, which differs between devices.
+        noise = (
+            1e-2 * own["tolerance"] * np.nan_to_num(b, posinf=0).max(-1, keepdims=True, initial=0)
+        )
+        return a.shape != b.shape or not np.isclose(a, b, own["tolerance"], noise, True).all()
+
+    if has_other_code(MODEL):
+        return MODEL
+    for what in (START, MODEL, OPTIONS, OPTIMISER):
+        is_other = saved["exact"].get(what) != own["exact"].get(what)
+        if is_other or has_other_code(what) or has_other_results(what):
+            return what
+    return None
+
+
+@jax.jit
+def _forward(model: Layer, params: Params, batch: Batch) -> Any:
+    return batch.through(model, params)[0]
+
+
+@jax.jit
+def _step(
+    trainer: Trainer, params: Params, l2: Any, trial: Examples, context: Context
+) -> tuple[Any, ...]:
+    """All that a step computes before the optimiser's update."""
+    scorer, (batch, weight) = trainer.scorer, trial.batch(context)
+    objective = Objective(trainer.model, scorer.loss, l2)
+    (loss, outputs), gradients = objective.value_and_grad(params, batch, trainer.method)
+    totals = jax.tree.map(lambda total: total[None], scorer.totals(loss, outputs, batch, weight))
+    seen = trainer.monitor and trainer.monitor(Step(params, gradients, loss, trial.x, trial.y))
+    return outputs, gradients, scorer.results(totals, outputs, trial.y), seen
+
+
+@jax.jit
+def _update(trainer: Trainer, state: State, params: Params, size: Array) -> tuple[Any, Any, Any]:
+    """The change of made-up parameters under a made-up gradient, and the states around it."""
+    optimizer = trainer.optimizer_for(state.settings)
+    gradients = jax.tree.map(lambda leaf: (size * jnp.sin(300 * leaf)).astype(leaf.dtype), params)
+    moved, after = optimizers.step_in_a_bowl(optimizer, state.optimizer, params, gradients)
+    changes = jax.tree.map(jnp.subtract, moved, params)
+    return changes, after, optimizers.initial_state(optimizer, params)
+
+
+def _trial_updates(trainer: Trainer, state: State) -> np.ndarray:
+    """Gradients from 10⁻⁴ to 10⁴ bring out ε and clipping, and advanced counters a schedule."""
+    values = np.random.RandomState(0).uniform(-0.01, 0.01, _SAMPLED_VALUES - 3)
+    params = jax.tree.map(
+        lambda leaf: jnp.asarray(np.resize(values.astype(leaf.dtype), leaf.shape)), state.params
+    )
+    optimizer, rows = _update(trainer, state, params, np.float32(1))[2], []
+    for step, count in enumerate([None] * 9 + list(_SCHEDULE_COUNTS)):
+        if count is not None:
+            optimizer = jax.tree.map(
+                lambda a, n=count: n if a.shape == () and a.dtype == np.int32 else a, optimizer
+            )
+        size = np.float32(10.0 ** (step - 4) if count is None else 1e4)
+        changes, optimizer, _ = _update(trainer, state._replace(optimizer=optimizer), params, size)
+        rows.append(_sums(changes))
+    return np.stack(rows)
+
+
+def _sums(tree: Any) -> np.ndarray:
+    """Two numbers for each array, which are close if the arrays are: its positive and its negative
+    values, summed with uneven weights."""
+    sums = []
+    for leaf in jax.tree.leaves(tree):
+        flat = np.asarray(leaf).ravel()
+        values = flat[:: flat.size // _SAMPLED_VALUES + 1].astype(float)
+        weights = 1 + np.arange(len(values)) * 0.618 % 1
+        sums += [np.maximum(sign * values, 0) @ weights for sign in (1, -1)]
+    return np.array(sums)
+
+
+def rows_with_checksums(batch: Examples) -> Iterator[tuple[int, tuple[np.ndarray, ...]]]:
+    for row in zip(*jax.device_get(jax.tree.leaves(batch)), strict=True):
+        yield zlib.crc32(b"".join(part.tobytes() for part in row)), row
+
+
+def _stream_digest_and_trial(stream: Stream, size: int, edges: Any) -> tuple[int, Examples]:
+    """Neither depends on the order of the examples, since an iterable may shuffle itself.
+
+    A list cannot, so its digest covers the order and the sizes of its batches.
+    """
+    digest, is_list = 0, isinstance(stream.source, list | tuple)
+
+    def rows() -> Iterator[tuple[Any, int, list[np.ndarray]]]:
+        nonlocal digest
+        for batch in stream.epoch(0):
+            for place, (checksum, row) in enumerate(rows_with_checksums(batch)):
+                so_far = f"{digest},{place},{checksum}".encode()
+                digest = zlib.crc32(so_far) if is_list else digest + checksum
+                yield [part.shape for part in row], checksum, [np.array(part) for part in row]
+
+    least = heapq.nsmallest(size, rows(), key=lambda row: row[:2])
+    if edges is not None:  # a graph's nodes must stay in their order
+        return digest, stream.first
+    columns = zip(*(row for shapes, _, row in least if shapes == least[0][0]), strict=True)
+    return digest, jax.tree.unflatten(jax.tree.structure(stream.first), map(np.stack, columns))
+
+
+def _environment() -> str:
+    return f"jax {jax.__version__} on {jax.default_backend()}, optax {optax.__version__}, {_jnn()}"
+
+
+@cache
+def _jnn() -> str:
+    """Its source and not its version, which stays the same while it is being edited."""
+    sources = sorted(Path(__file__).parents[1].rglob("*.py"))
+    return f"jnn {zlib.crc32(b''.join(path.read_bytes() for path in sources)):08x}"

@@ -1,0 +1,144 @@
+"""Driving Optax's optimisers, some of which need more than a gradient or keep several iterates.
+
+An optimiser is a pair of closures, so its kind is read from the types within its state.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeAlias, TypeVar
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array, lax
+from optax import contrib
+
+from jnn.layers.base import Params
+
+T = TypeVar("T")
+Optimizer: TypeAlias = optax.GradientTransformationExtraArgs
+
+_PLATEAU_TRIAL_STEPS = 64
+
+
+class SlowWeights(NamedTuple):
+    """The state of `optax.lookahead`, beside the slow half of the parameters that it wants."""
+
+    slow: Params
+    inner: Any
+
+
+def with_extra_arguments(optimizer: Any) -> Optimizer:
+    if isinstance(optimizer, optax.MultiSteps):  # it passes them on, but does not say so
+        return Optimizer(optimizer.init, optimizer.update)  # type: ignore[arg-type]
+    return optax.with_extra_args_support(optimizer)
+
+
+def initial_state(optimizer: Optimizer, params: Params) -> Any:
+    pair = optax.LookaheadParams.init_synced(params)
+    try:
+        shapes = jax.eval_shape(optimizer.init, pair)
+    except Exception:  # such as a mask or labels that fit only the parameters themselves
+        shapes = None
+    if isinstance(shapes, optax.LookaheadState):
+        state = SlowWeights(params, optimizer.init(pair))
+    else:
+        state = optimizer.init(params)
+        if _within(state, optax.LookaheadState):
+            raise ValueError("optax.lookahead must be outermost: lookahead(chain(...), ...)")
+    if _within(state, contrib.DifferentiallyPrivateAggregateState):
+        raise ValueError(
+            "optax.contrib.dpsgd and differentially_private_aggregate need a gradient for each "
+            "example and batches drawn by Poisson sampling, which fit does not make; write the "
+            "loop yourself, with jax.vmap of jnn.value_and_grad"
+        )
+    return state
+
+
+def updated(
+    optimizer: Optimizer,
+    state: Any,
+    params: Params,
+    gradients: Params,
+    value: Array,
+    value_fn: Callable[[Params], Array],
+    grad_fn: Callable[[Params], Params],
+) -> tuple[Params, Any]:
+    """The parameters and the state after one step, on the batch that the two functions hold."""
+    if isinstance(state, SlowWeights):
+        pair = optax.LookaheadParams(fast=params, slow=state.slow)
+        updates, inner = optimizer.update(gradients, state.inner, pair)
+        moved: Any = optax.apply_updates(pair, updates)
+        return moved.fast, SlowWeights(moved.slow, inner)
+    extras: dict[str, Any] = {"value": value, "grad": gradients, "value_fn": value_fn}
+    if _within(state, contrib.SAMState):  # it takes no other keyword
+        extras = {"grad_fn": lambda params, _: grad_fn(params)}
+    elif _within(state, contrib.SophiaState) or _within(state, contrib.HutchinsonState):
+        extras["obj_fn"] = value_fn
+    updates, state = optimizer.update(gradients, state, params, **extras)
+    return optax.apply_updates(params, updates), state  # type: ignore[return-value]
+
+
+def params_to_evaluate(state: Any, params: Params) -> Params:
+    """The iterate that Optax says to test and to keep. Gradients may be taken at another."""
+    if isinstance(state, SlowWeights):
+        return state.slow
+    for sam in _within(state, contrib.SAMState):
+        if sam.cache is not None:  # between two true steps, `params` are the adversary's
+            params = _over_own_leaves(
+                lambda true, now, s=sam: jnp.where(s.steps_since_sync > 0, true, now),
+                sam.cache,
+                params,
+            )
+    for free in _within(state, contrib.ScheduleFreeState):
+        params = _over_own_leaves(
+            lambda z, y, s=free: contrib.schedule_free_eval_params(s._replace(z=z), y),
+            free.z,
+            params,
+        )
+    return params
+
+
+def reduces_on_plateau(state: Any) -> bool:
+    return bool(_within(state, contrib.ReduceLROnPlateauState))
+
+
+def judges_single_batches(optimizer: Optimizer, state: Any, params: Params) -> Array:
+    """Whether a `reduce_on_plateau` within it acts on one value, without averaging any."""
+
+    def step(state: Any, _: None) -> tuple[Any, Any]:
+        state = step_in_a_bowl(optimizer, state, params, params)[1]
+        plateaus = _within(state, contrib.ReduceLROnPlateauState)
+        return state, jnp.array([(p.count > 0, p.best_value < jnp.inf) for p in plateaus])
+
+    averaged, acted = lax.scan(step, state, length=_PLATEAU_TRIAL_STEPS)[1].any(0).T
+    return (acted & ~averaged).any()
+
+
+def step_in_a_bowl(
+    optimizer: Optimizer, state: Any, params: Params, gradients: Params
+) -> tuple[Params, Any]:
+    """A step on a made-up objective, Σ‖params‖², by which to learn about an optimiser."""
+
+    def bowl(params: Params) -> Any:
+        return sum((leaf**2).sum() for leaf in jax.tree.leaves(params))
+
+    return updated(optimizer, state, params, gradients, bowl(params), bowl, jax.grad(bowl))
+
+
+def _within(state: Any, kind: type[T]) -> list[T]:
+    nodes = jax.tree.leaves(state, is_leaf=lambda node: isinstance(node, kind))
+    return [node for node in nodes if isinstance(node, kind)]
+
+
+def _over_own_leaves(function: Callable[..., Any], own: Any, params: Params) -> Params:
+    """Under `optax.masked` or `multi_transform`, a state covers only some of the parameters."""
+
+    def is_masked(node: Any) -> bool:
+        return isinstance(node, optax.MaskedNode)
+
+    return jax.tree.map(
+        lambda kept, now: now if is_masked(kept) else function(kept, now),
+        own,
+        params,
+        is_leaf=is_masked,
+    )

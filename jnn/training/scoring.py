@@ -1,0 +1,233 @@
+"""The loss and the metrics of a run: fitting them to its data, and adding them up over batches."""
+
+import contextlib
+import dataclasses
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import jax
+import jax.extend
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jnn.core.checks import require_choice
+from jnn.core.memory import bytes_of, require_memory
+from jnn.core.pytrees import Spec
+from jnn.gradients.loss_adapters import (
+    Function,
+    FunctionLoss,
+    agree,
+    as_loss,
+    as_steps,
+    unwrapped,
+    with_rows,
+    without_padding,
+)
+from jnn.gradients.methods import Batch
+from jnn.gradients.problems import cached_by_shape, check_targets, checked_outputs, loss_for
+from jnn.layers.base import Layer, Params
+from jnn.layers.context import Context
+from jnn.losses import Accuracy, Loss, SquaredError, ZeroOne, are_labels, is_multilabel, lined_up
+from jnn.training.batching import works_row_by_row
+from jnn.training.digests import code_digest
+from jnn.training.examples import Examples
+
+Metrics = tuple[tuple[str, Loss], ...]
+Totals = dict[str, tuple[Array, Array]]
+"""For the loss and each averaged metric, a weighted sum over examples and the sum of weights."""
+
+_ONLY_MOVE_VALUES = {"reshape", "squeeze", "transpose", "slice", "convert_element_type"}
+
+
+class Scorer(Spec):
+    """How a model's outputs are judged."""
+
+    loss: Loss
+    averaged: Metrics
+    """Metrics that are means over examples, and so can be added up batch by batch."""
+    whole: tuple[tuple[str, Function], ...]
+    """Functions, such as recall, that need the outputs for all the data at once."""
+    masks_steps: bool
+    """Whether outputs and targets have a value for each time step, to which a mask applies."""
+    pads: bool
+    """Whether nothing that sees a batch could tell padding rows of zero weight from none."""
+    code: str
+    """A digest of users' functions, so that one whose global variables changed is compiled anew."""
+
+    def totals(self, loss: Array, outputs: Any, batch: Batch, weight: Any) -> Totals:
+        def total(mean: Array, of: Loss) -> tuple[Array, Array]:
+            own = jnp.asarray(weight * of.batch_weight(batch.weights, mask), loss.dtype)
+            return mean * own, own
+
+        mask = batch.context.mask
+        return {"loss": total(loss, self.loss)} | {
+            name: total(metric.batch_mean(outputs, batch.y, batch.weights, mask), metric)
+            for name, metric in self.averaged
+        }
+
+    def results(self, totals: Totals, outputs: Any, y: Any) -> dict[str, Array]:
+        """From the stacked totals of all batches, and all the outputs and targets that count."""
+        means = {name: sums.sum(0) / weights.sum(0) for name, (sums, weights) in totals.items()}
+        return means | {name: metric(outputs, y) for name, metric in self.whole}
+
+    def counted(self, examples: Examples | None) -> tuple[np.ndarray, ...] | None:
+        """The index of the rows or steps that `whole` metrics are given, if that is not all."""
+        if examples is None or not self.whole:
+            return None
+        rows = None if examples.weights is None else np.asarray(examples.weights) > 0
+        if examples.mask is None or not self.masks_steps:
+            return None if rows is None else np.nonzero(rows)
+        steps = (np.asarray(examples.mask) != 0) & (True if rows is None else rows[:, None])
+        return tuple(index[:, None] for index in np.nonzero(steps))
+
+
+def only_counted(tree: Any, index: Any) -> Any:
+    return tree if index is None else jax.tree.map(lambda array: array[index], tree)
+
+
+class MeanOf(Spec):
+    """A metric that is a plain function. If that gives many values, the metric is their mean."""
+
+    function: Function
+
+    def __call__(self, outputs: Any, targets: Any) -> Array:
+        return jnp.mean(self.function(outputs, lined_up(outputs, targets)))
+
+    def __repr__(self) -> str:
+        return getattr(self.function, "__name__", repr(self.function))
+
+
+def as_metrics(metrics: Iterable[str] | Mapping[str, Any]) -> Metrics:
+    if not isinstance(metrics, Mapping):
+        names = [metrics] if isinstance(metrics, str) else list(metrics)
+        for name in names:
+            require_choice("a metric outside a dict of {name: function}", name, ["accuracy"])
+        metrics = dict.fromkeys(names, Accuracy())
+    for name in metrics:
+        if not name or name == "loss" or name.startswith("val_"):
+            raise ValueError(f"the metric name {name!r} is taken; choose another")
+    return tuple((name, as_loss(metric)) for name, metric in metrics.items())
+
+
+def checked(
+    model: Layer, losses: Iterable[Loss], params: Params, examples: Examples, edges: Any
+) -> tuple[Any, tuple[int, ...] | None]:
+    """As `checked_outputs`, for a loss and its metrics."""
+    loss, *metrics = losses
+    context = Context(None, edges, examples.mask)
+    outputs, steps = checked_outputs(model, loss, params, examples.x, examples.y, context)
+    for metric in metrics:
+        check_targets(metric, outputs, examples.y, examples.mask if steps else None)
+    return outputs, steps
+
+
+def scorer_for(
+    model: Layer,
+    loss: Loss,
+    metrics: Metrics,
+    params: Params,
+    sets: Sequence[Examples],
+    edges: Any,
+    batch_size: int,
+    streamed: bool = False,
+) -> Scorer:
+    """Checks each of the `sets` of examples, and fits the loss and the metrics to them.
+
+    Args:
+        streamed: Whether the first set is only the first of many batches.
+    """
+    found = [checked(model, [loss, *dict(metrics).values()], params, each, edges) for each in sets]
+    lead = next((i for i, (_, steps) in enumerate(found) if steps), 0)
+    (outputs, steps), y = found[lead], sets[lead].y
+    weights = [np.asarray(each.weights) for each in sets if each.weights is not None]
+    only_select = not (streamed and weights) and all(len(set(w[w > 0])) == 1 for w in weights)
+
+    averaged, whole = [], []
+    for name, metric in metrics:
+        if isinstance(metric, FunctionLoss):
+            mean = MeanOf(metric.function)
+            if only_select and not (steps and _sees_sequences(mean, outputs, y)):
+                whole.append((name, mean))
+                continue
+            metric = FunctionLoss(mean)
+        elif isinstance(metric, ZeroOne):
+            metric = _for_these_outputs(metric, model, loss, params, sets, found, edges)
+        averaged.append((name, loss_for(metric, outputs, y, weighted=bool(weights), steps=steps)))
+    if whole:
+        advice = "write the metric as a jnn.Loss, which is averaged batch by batch"
+        needed = 3 * max(bytes_of(shapes) for shapes, _ in found)
+        require_memory(needed, f"the outputs for the metric {whole[0][0]!r}", advice)
+
+    loss = loss_for(loss, outputs, y, weighted=bool(weights), steps=steps)
+    modules = {type(unwrapped(each)).__module__ for each in (loss, *dict(averaged).values())}
+    pads = modules == {Loss.__module__} and works_row_by_row(model)
+    batch = with_rows((outputs, y), min(batch_size, sets[lead].size))
+    code = _code_of([unwrapped(loss), *dict(metrics).values()], batch)
+    return Scorer(loss, tuple(averaged), tuple(whole), steps is not None, pads, code)
+
+
+def _code_of(losses: list[Loss], batch: tuple[Any, Any]) -> str:
+    digests = []
+    for loss in losses:
+        if type(loss).__module__ != Loss.__module__:
+            # One that takes only the whole data, or that is at fault, is left to the real trace.
+            with contextlib.suppress(TypeError, ValueError):
+                traced = jax.make_jaxpr(lambda *b, own=loss: own.batch_mean(*b))(*batch)
+                digests.append(code_digest(traced))
+    return "".join(digests)
+
+
+@cached_by_shape
+def _sees_sequences(metric: MeanOf, outputs: Any, y: Any) -> bool:
+    """Whether it matters to the metric which steps belong to one sequence."""
+    if len({leaf.shape[:2] for leaf in jax.tree.leaves((outputs, y))}) > 1:
+        return True
+    return not agree(metric, lambda *batch: metric(*as_steps(batch)), (outputs, y), by_step=True)
+
+
+def _for_these_outputs(
+    metric: ZeroOne,
+    model: Layer,
+    loss: Loss,
+    params: Params,
+    sets: Sequence[Examples],
+    found: Sequence[tuple[Any, Any]],
+    edges: Any,
+) -> ZeroOne:
+    """`metric`, told where the model's outputs say yes, and whether labels come several at once."""
+    shape, first = found[0][0].shape, sets[0]
+    if are_labels(shape, first.y.shape):
+        return metric
+    targets = [
+        np.asarray(without_padding(each.y, each.mask) if steps else each.y)
+        for each, (_, steps) in zip(sets, found, strict=True)
+    ]
+    threshold = metric.threshold
+    if threshold is None:
+        aims_at_targets = isinstance(loss, SquaredError) and 0 <= min(map(np.min, targets)) < 0.5
+        context = Context(None, edges, first.mask)
+        is_half = aims_at_targets or _ends_in_sigmoid(model, params, first.x, context)
+        threshold = 0.5 if is_half else 0.0
+    several = len(shape) > 1 and shape[-1] > 1 and any(map(is_multilabel, targets))
+    return dataclasses.replace(metric, threshold=threshold, multilabel=metric.multilabel or several)
+
+
+@cached_by_shape
+def _ends_in_sigmoid(model: Layer, params: Params, x: Any, context: Context) -> bool:
+    """Read from the traced code, so that it holds for users' layers and Flax modules too."""
+
+    def last_operation(jaxpr: Any, result: Any) -> str | None:
+        for step in reversed(jaxpr.eqns):
+            if not any(result is each for each in step.outvars):
+                continue
+            if step.primitive.name in _ONLY_MOVE_VALUES:
+                result = step.invars[0]
+                continue
+            for inner in jax.extend.core.jaxprs_in_params(step.params):
+                return last_operation(inner, inner.outvars[step.outvars.index(result)])
+            return step.primitive.name
+        return None
+
+    traced = jax.make_jaxpr(lambda *inputs: model.forward(*inputs)[0])(params, x, context).jaxpr
+    return last_operation(traced, traced.outvars[0]) == "logistic"
