@@ -3,8 +3,11 @@
 import atexit
 import contextlib
 import gc
+import io
+import logging
 import os
 import sys
+import warnings
 from typing import Annotated
 
 import typer
@@ -17,6 +20,7 @@ from jnn.cli.gradcheck import gradcheck
 from jnn.cli.maxcut import maxcut
 from jnn.cli.predict import predict
 from jnn.cli.recall import recall
+from jnn.cli.terminal import plain
 from jnn.cli.train import train
 from jnn.core.folders import cache_folder
 
@@ -39,7 +43,10 @@ def _before_any_command(
 def main(arguments: list[str] | None = None) -> int:
     """Runs a command. An expected failure is one line on stderr."""
     try:
-        return app(arguments, prog_name="jnn", standalone_mode=False) or 0
+        with warnings.catch_warnings():
+            # A label in a script that the font lacks is drawn as boxes, and printed in full.
+            warnings.filterwarnings("ignore", "Glyph .* missing from|Matplotlib currently does not")
+            return app(arguments, prog_name="jnn", standalone_mode=False) or 0
     except typer.TyperException as error:
         return _fail(error.format_message(), status=2)
     except (
@@ -65,11 +72,17 @@ def run() -> int:
             os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(folder))
             os.environ.setdefault("JAX_COMPILATION_CACHE_MAX_SIZE", str(2**28))
             os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+    # XLA logs a false alarm for each program that it loads from there (jax issue 38445), and
+    # libraries report their downloads and font caches. What fails still raises an exception.
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    logging.disable(logging.WARNING)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     gc.set_threshold(200_000)  # importing and tracing make many objects, and hardly any garbage
     atexit.register(gc.freeze)
     return main()
 
 
 def _fail(message: str, status: int) -> int:
-    print("jnn:", " ".join(message.splitlines()), file=sys.stderr)
+    print("jnn:", plain(" ".join(message.splitlines())), file=sys.stderr)
     return status

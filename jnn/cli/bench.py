@@ -43,11 +43,13 @@ def bench(
     """Time recall, sampling, training and gradients on a device."""
     import json
 
+    from jnn.cli.results import Results
+
     if compare:
         both = list(map(jnn.bench.read, compare))
         table = jnn.bench.compare(*both)
-        out.mkdir(parents=True, exist_ok=True)
-        jnn.plot.bench(*both).savefig(out / "comparison.png")
+        with Results(out, "bench --compare", ["comparison.png"], compare).writing() as draft:
+            jnn.plot.bench(*both).savefig(draft / "comparison.png")
         rows = [dict(zip(table.header, row, strict=True)) for row in table.rows]
         print(json.dumps(rows) if as_json else f"{table}\nWrote {out / 'comparison.png'}")
         return
@@ -56,10 +58,11 @@ def bench(
     given |= {"width": width, "depth": depth, "batch": batch, "steps": steps}
     sizes = jnn.bench.Sizes(**{name: size for name, size in given.items() if size})
     names, chosen = [job.lower() for job in jobs or jnn.bench.JOBS], _device(device)
-    out.mkdir(parents=True, exist_ok=True)
+    results = Results(out, "bench", ["bench.json", "bench.png"])
     found = jnn.bench.run(names, sizes, precision.lower(), chosen, repeats)
-    (out / "bench.json").write_text(found.to_json(), encoding="utf-8")
-    jnn.plot.bench(found).savefig(out / "bench.png")
+    with results.writing() as draft:
+        (draft / "bench.json").write_text(found.to_json(), encoding="utf-8")
+        jnn.plot.bench(found).savefig(draft / "bench.png")
     print(found.to_json() if as_json else f"{found}\nWrote {out / 'bench.json'} and bench.png")
 
 

@@ -33,6 +33,8 @@ def capacity(
     import jax
     import numpy as np
 
+    from jnn.cli.results import Results
+
     theory = jnn.hopfield.theory
     build = builder(rule, degree=degree, margin=margin, beta=beta)
     # The limit that theory gives, if it gives one, and how far past it to look.
@@ -48,13 +50,15 @@ def capacity(
     tried = numbers("--loads", loads) if loads else np.arange(1, 13) / 12 * reach * (limit or 1)
     if not loads and not limit and rule in (Kind.HEBB, Kind.BIASED):
         raise ValueError("nothing is retrieved from a temperature of 1 up; give --loads to see it")
-    out.mkdir(parents=True, exist_ok=True)
+    results = Results(out, "capacity", ["capacity.png"])
     options: Any = {"noise": noise, "temperature": temperature, "sets": sets, "cues": cues}
     found = jnn.hopfield.capacity(units, tried, key=jax.random.key(seed), rule=build, **options)
 
     curve = rule is Kind.HEBB
     limit = limit if curve or rule is Kind.BIASED or not temperature else None
-    jnn.plot.capacity({f"{rule}, N = {units}": found}, curve, limit).savefig(out / "capacity.png")
+    with results.writing() as draft:
+        figure = jnn.plot.capacity({f"{rule}, N = {units}": found}, curve, limit)
+        figure.savefig(draft / "capacity.png")
     if as_json:
         facts = {
             "loads": found.load,

@@ -14,9 +14,10 @@ def demo(seed: Seed = 0, out: Out = Path("results/demo")) -> None:
     import numpy as np
 
     from jnn import hopfield
+    from jnn.cli.results import Results
     from jnn.core.timing import duration
 
-    out.mkdir(parents=True, exist_ok=True)
+    results = Results(out, "demo", ["recall.png", "trace.png"])
     noise_key, init_key = jax.random.split(jax.random.key(seed))
     digits = jnn.data.digits()
     labels = np.tile(np.arange(10), _COPIES)
@@ -41,8 +42,9 @@ def demo(seed: Seed = 0, out: Out = Path("results/demo")) -> None:
         f"The 6 above took {len(steps.units) - 1} flips, and its energy fell from "
         f"{steps.energy[0]:.2f} to {steps.energy[-1]:.2f}.\n"
     )
-    jnn.plot.recall(digits[labels], cues, states).savefig(out / "recall.png")
-    jnn.plot.trace(steps).savefig(out / "trace.png")
+    with results.writing() as draft:
+        jnn.plot.recall(digits[labels], cues, states).savefig(draft / "recall.png")
+        jnn.plot.trace(steps).savefig(draft / "trace.png")
 
     print("Hand-written backprop of a 120-32-10 net, against jax.grad and finite differences:\n")
     model, x = jnn.mlp([32, 10]), cues[:40].reshape(40, -1)

@@ -9,22 +9,36 @@ import numpy as np
 import optax
 
 import jnn
+from jnn.cli.noise import noise_variance
 from jnn.cli.sources import Labelled
-from jnn.core.checks import require_finite
-from jnn.data.features import Predictor
+from jnn.data import Predictor, Standardizer
+from jnn.data.features import TableEncoder, table_encoder
+from jnn.data.predictor import pixel_range
+
+NETWORKS = ("mlp", "cnn", "lenet5")
+_PRIOR_PRECISION = 50
 
 
 class Settings(NamedTuple):
     model: str
-    hidden: tuple[int, ...]
-    epochs: int | None
-    batch_size: int | None
-    learning_rate: float
-    l2: float
-    c: float
-    method: str
     seed: int
     checkpoint: Path
+    hidden: tuple[int, ...] = ()
+    epochs: int | None = None
+    batch_size: int | None = None
+    learning_rate: float = 1e-3
+    l2: float | None = None
+    c: float = 1.0
+    method: str = "autodiff"
+
+    def require_fit_for(self, found: Labelled) -> None:
+        is_images = isinstance(found.x, np.ndarray) and found.x.ndim == 4
+        if self.model in ("cnn", "lenet5") and not is_images:
+            raise ValueError(f"--model {self.model} needs images; try --model mlp")
+        regresses = found.classes is None
+        if self.model not in NETWORKS and (self.model == "linear") != regresses:
+            task, other = ("classifies", "linear") if regresses else ("regresses", "logistic")
+            raise ValueError(f"--model {self.model} only {task}; use --model {other}, or --task")
 
 
 class Outcome(NamedTuple):
@@ -34,64 +48,50 @@ class Outcome(NamedTuple):
     predicted: np.ndarray
 
 
-def is_classification(y: np.ndarray) -> bool:
-    """Text, or a few whole numbers, or whole numbers that count up from 0 or 1 as labels do."""
-    if y.dtype.kind != "f" and y.dtype.kind not in "iu":
-        return True
-    values = np.unique(y)
-    if (values != values.round()).any() or 2 * len(values) > len(y):
-        return False
-    counts_up = values[0] in (0, 1) and values[-1] - values[0] + 1 == len(values)
-    return len(values) <= 20 or (counts_up and len(values) ** 2 <= len(y))
-
-
-def learn(found: Labelled, classify: bool, held_out: float, settings: Settings) -> Outcome:
-    if found.y.dtype.kind in "fiu":
-        require_finite(f"the target {found.target!r}", found.y)
-    elif not classify:
-        raise ValueError(f"{found.target!r} holds text, which cannot be regressed on")
-    classes, y = _numbered(found) if classify else (None, found.y.astype(float))
+def learn(found: Labelled, held_out: float, settings: Settings) -> Outcome:
+    classes, rows = found.classes, np.flatnonzero(~np.isnan(found.y))
+    y = found.y[rows].astype(float if classes is None else int)
     if found.test is None:
-        (x, y), (test_x, truth) = jnn.data.split(found.x, y, held_out, settings.seed, classify)
-        truth = truth if classes is None else classes[truth]
-    else:
-        x, (test_x, truth) = found.x, found.test
+        parts = jnn.data.split(rows, y, held_out, settings.seed, classes is not None)
+        (rows, y), (test_rows, truth) = parts
+    encoder, x = None, found.x
+    if not isinstance(x, np.ndarray):
+        encoder = table_encoder(x, list(found.roles), rows)
+        x = encoder(x)
+    x, (test_x, truth) = (x, found.test) if found.test else (x[rows], (x[test_rows], truth))
 
-    target_scale = None if classify else jnn.data.standardizer(y)
-    flatten = settings.model not in ("cnn", "lenet5")
-    if not flatten and x.ndim != 4:
-        raise ValueError(f"--model {settings.model} needs images; try --model mlp")
-    scale = jnn.data.standardizer(x)
+    target_scale = jnn.data.standardizer(y) if classes is None else None
     blank = Predictor(
-        None, found.encoder, x.shape[1:], scale, flatten, found.target, classes, target_scale
+        fitted=None,
+        encoder=encoder,
+        shape=x.shape[1:],
+        standardizer=jnn.data.standardizer(x) if encoder is None else _table_scale(x, encoder),
+        flatten=settings.model not in ("cnn", "lenet5"),
+        target=found.target,
+        classes=classes,
+        target_standardizer=target_scale,
+        pixel_range=pixel_range(x) if x.ndim == 4 else None,
+        backdrop=found.backdrop,
     )
     targets = y if target_scale is None else target_scale(y)
-    fit = _network if settings.model in ("mlp", "cnn", "lenet5") else _classic
+    fit = _network if settings.model in NETWORKS else _classic
     fitted = fit(blank.inputs(x), targets, None if classes is None else len(classes), settings)
     predictor = dataclasses.replace(blank, fitted=fitted)
+    truth = truth if classes is None else classes[truth]
     return Outcome(predictor, len(x), truth, predictor.predict(test_x))
 
 
-def _numbered(found: Labelled) -> tuple[np.ndarray, np.ndarray]:
-    """The classes' names, and each example's class as a number from 0."""
-    values, firsts, numbers = np.unique(found.y, return_index=True, return_inverse=True)
-    if len(values) < 2 or 2 * len(values) > len(numbers):
-        raise ValueError(
-            f"{found.target!r} has {len(values):,} different values in {len(numbers):,} rows, "
-            "which do not make classes; choose another column with --target"
-        )
-    if found.spelled is not None:
-        return found.spelled[firsts], numbers
-    return np.array([f"{v:.15g}" if isinstance(v, float) else str(v) for v in values]), numbers
+def _table_scale(x: np.ndarray, encoder: TableEncoder) -> Standardizer:
+    """Indicators are only centred: divided by its deviation, a rare one would outweigh the rest."""
+    means = np.nansum(x, 0) / np.maximum(1, np.isfinite(x).sum(0))
+    fitted = jnn.data.standardizer(np.where(np.isnan(x), means, x))
+    return dataclasses.replace(fitted, scale=np.where(encoder.is_indicator, 1, fitted.scale))
 
 
 def _classic(x: np.ndarray, y: np.ndarray, classes: int | None, settings: Settings) -> Any:
-    if (settings.model == "linear") != (classes is None):
-        task, other = ("classifies", "linear") if classes is None else ("regresses", "logistic")
-        raise ValueError(f"--model {settings.model} only {task}; use --model {other}, or --task")
     match settings.model:
         case "linear":
-            return jnn.classic.linear_regression(x, y, ridge=settings.l2)
+            return jnn.classic.linear_regression(x, y, ridge=settings.l2 or 0)
         case "logistic":
             return jnn.classic.logistic_regression(x, y, settings.c)
         case "perceptron":
@@ -102,10 +102,15 @@ def _classic(x: np.ndarray, y: np.ndarray, classes: int | None, settings: Settin
 def _network(x: np.ndarray, y: np.ndarray, classes: int | None, settings: Settings) -> jnn.Run:
     # A little data needs small batches and many epochs to make enough steps, and cannot spare
     # the rows that early stopping would need.
-    batch_size = settings.batch_size or (128 if len(x) > 5000 else 32)
+    is_small = len(x) <= 5000
+    batch_size = settings.batch_size or (32 if is_small else 128)
     epochs = settings.epochs or int(np.clip(3000 * batch_size // len(x), 20, 300))
     options: dict[str, Any] = {"metrics": ["accuracy"] if classes else []}
-    if len(x) >= 200:
+    l2 = settings.l2 or 0.0
+    if settings.l2 is None and settings.model == "mlp" and is_small and not classes:
+        # A Gaussian prior on the weights. A few dozen noisy rows cannot tell when to stop.
+        l2 = _PRIOR_PRECISION * noise_variance(x, y) / len(x)
+    elif len(x) >= 200:
         (x, y), validation = jnn.data.split(x, y, 0.1, settings.seed, stratify=bool(classes))
         options |= {"validation": validation, "patience": max(5, epochs // 5)}
     steps = epochs * -(-len(x) // batch_size)
@@ -118,7 +123,7 @@ def _network(x: np.ndarray, y: np.ndarray, classes: int | None, settings: Settin
         key=jax.random.key(settings.seed),
         epochs=epochs,
         batch_size=batch_size,
-        l2=settings.l2,
+        l2=l2,
         method=settings.method,
         checkpoint=settings.checkpoint,
         **options,

@@ -13,7 +13,7 @@ _RESTARTS_PER_CALL = 64
 
 
 def maxcut(
-    file: Annotated[Path, typer.Argument(help="An edge list in the G-set format.")],
+    file: Annotated[Path, typer.Argument(help="A G-set, DIMACS or Matrix Market graph.")],
     restarts: Annotated[int, typer.Option(min=1, max=10**6)] = 64,
     sweeps: Annotated[int, typer.Option(min=1, max=10**8)] = 1000,
     seed: Seed = 0,
@@ -24,11 +24,12 @@ def maxcut(
     import jax
     import numpy as np
 
+    from jnn.cli.results import Results
     from jnn.core.progress import progress_bar
 
     graph = jnn.data.read_graph(file)
     net = jnn.hopfield.from_max_cut(graph)
-    out.mkdir(parents=True, exist_ok=True)
+    results = Results(out, "maxcut", ["sides.csv", "maxcut.png"], [file])
     runs, together = [], min(restarts, _RESTARTS_PER_CALL)
     with progress_bar("restart", restarts) as show:
         for done in range(0, restarts, together):
@@ -42,8 +43,9 @@ def maxcut(
     sides = (states[cuts.argmax()] > 0).astype(int)
 
     rows = np.column_stack([np.arange(1, len(sides) + 1), sides])
-    np.savetxt(out / "sides.csv", rows, "%d", ",", header="node,side", comments="")
-    jnn.plot.annealing(run.checked, -history, cuts, "cut").savefig(out / "maxcut.png")
+    with results.writing() as draft:
+        np.savetxt(draft / "sides.csv", rows, "%d", ",", header="node,side", comments="")
+        jnn.plot.annealing(run.checked, -history, cuts, "cut").savefig(draft / "maxcut.png")
     best, edges = cuts.max(), (graph.nnz + np.count_nonzero(graph.diagonal())) // 2
     if as_json:
         facts = {"nodes": len(sides), "edges": int(edges), "cut": best, "mean_cut": cuts.mean()}

@@ -1,8 +1,11 @@
 """Options that several commands share."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any, NamedTuple
 
 import typer
 
@@ -15,6 +18,57 @@ Target = Annotated[
 ImageSize = Annotated[
     str | None, typer.Option(metavar="WxH", help="Resize every picture: 64x48, or 32 for 32x32.")
 ]
+MOST_PIXELS = 2**20
+"""Of a picture that is used at its own size."""
+
+
+class Mark(StrEnum):
+    POINT = "point"
+    COMMA = "comma"
+
+
+Header = Annotated[
+    bool | None,
+    typer.Option("--header/--no-header", help="Whether a table's first row names its columns."),
+]
+Decimal = Annotated[Mark | None, typer.Option(help="The decimal mark; by default the cells say.")]
+Missing = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="TEXT", help="Marks a missing cell, in place of NA, ? and so on; repeatable."
+    ),
+]
+Sheet = Annotated[str | None, typer.Option(metavar="NAME", help="The sheet of a spreadsheet.")]
+
+
+class TableOptions(NamedTuple):
+    header: bool | None
+    decimal: Mark | None
+    missing: list[str] | None
+    sheet: str | None
+
+    def for_reading(self) -> dict[str, Any]:
+        """As `read_table` takes them."""
+        decimal = self.decimal and ("." if self.decimal is Mark.POINT else ",")
+        missing = {"missing": self.missing} if self.missing else {}
+        return {"header": self.header, "decimal": decimal, "sheet": self.sheet} | missing
+
+
+def require_unused(purpose: str, **options: object) -> None:
+    """Refuses any of these options that was given, since they only serve `purpose`."""
+    for name, value in options.items():
+        if value is not None and value != []:
+            raise ValueError(f"--{name.replace('_', '-')} is only for {purpose}")
+
+
+@contextmanager
+def advising_size() -> Iterator[None]:
+    from jnn.data.images import SizeError
+
+    try:
+        yield
+    except SizeError as error:
+        raise ValueError(f"{error}; resize them all with --size, such as --size 64x64") from error
 
 
 def dimensions(option: str, text: str) -> tuple[int, ...]:

@@ -2,59 +2,66 @@
 
 import math
 from pathlib import Path
+from typing import NamedTuple
 
 import jax
 import numpy as np
 
 from jnn import hopfield
-from jnn.cli.options import image_size
-from jnn.data import Pictures, read_pictures
-from jnn.data.images import MixedSizesError
+from jnn.cli.options import MOST_PIXELS, advising_size, image_size
+from jnn.data.images import Images
+from jnn.data.pictures import grey, read_any, with_channels
 from jnn.plot.style import as_picture
+
+
+class Task(NamedTuple):
+    stored: np.ndarray
+    cues: np.ndarray
+    """Before any noise. By default they are the patterns."""
+    names: list[str]
+    """Of the cues."""
+    notes: list[str]
 
 
 def read(
     patterns: Path, cues: Path | None, size: str | None, limit: int | None, graded: bool
-) -> tuple[np.ndarray, np.ndarray, list[str]]:
-    """The patterns, the cues (which by default are the patterns) and the cues' names."""
-    originals = _read(patterns, size, limit)
-    stored = _graded(originals.values, originals.values) if graded else _binary(originals)
+) -> Task:
+    originals = _read(patterns, size, limit, None)
+    stored = _graded(originals.values, originals.values) if graded else _binary(originals.values)
     if cues is None:
-        return stored, stored, originals.names
-    given, shape = _read(cues, size, None), stored.shape[1:]
+        return Task(stored, stored, originals.names, originals.notes)
+    given, shape = _read(cues, size, None, originals.backdrop), stored.shape[1:]
+    notes = originals.notes + given.notes
     if not graded:
-        found = _binary(given)
-    elif given.values.ndim == 4 == stored.ndim:  # cues take the patterns' channels
-        values = given.values if shape[-1] == 3 else given.grey()[..., None]
-        found = _graded(np.broadcast_to(values, (*values.shape[:3], shape[-1])), originals.values)
+        found = _binary(given.values)
+    elif given.values.ndim == 4 == stored.ndim:
+        found = _graded(with_channels(given.values, shape[-1]), originals.values)
     else:
         found = _graded(given.values, originals.values)
 
     if found.shape in (shape, shape[:2]) and found.size == math.prod(shape):  # just one picture
-        return stored, found.reshape(1, *shape), given.names[:1]
+        return Task(stored, found.reshape(1, *shape), given.names[:1], notes)
     either_is_flat = 1 in (len(shape), found.ndim - 1)
     if found.shape[1:] != shape and not (either_is_flat and found[0].size == math.prod(shape)):
         has, wanted = ("x".join(map(str, s[:2][::-1])) for s in (found.shape[1:], shape))
         raise ValueError(
             f"the cues in {cues} are {has}, but the patterns {wanted}; resize both with --size"
         )
-    return stored, found.reshape(-1, *shape), given.names
+    return Task(stored, found.reshape(-1, *shape), given.names, notes)
 
 
-def _read(path: Path, size: str | None, limit: int | None) -> Pictures:
-    try:
-        return read_pictures(path, image_size(size), limit)
-    except MixedSizesError as error:
-        raise ValueError(f"{error}; resize them all with --size, such as --size 64x64") from error
+def _read(path: Path, size: str | None, limit: int | None, backdrop: float | None) -> Images:
+    with advising_size():
+        return read_any(path, image_size(size), limit, backdrop, MOST_PIXELS)
 
 
-def _binary(pictures: Pictures) -> np.ndarray:
+def _binary(pictures: np.ndarray) -> np.ndarray:
     """Each cut halfway between its own darkest and lightest pixel."""
-    grey = pictures.grey()
-    pixels = tuple(range(1, grey.ndim))
-    low, high = grey.min(pixels, keepdims=True), grey.max(pixels, keepdims=True)
-    by_own_range = hopfield.binarize(grey, low / 2 + high / 2)
-    return np.where(low < high, by_own_range, hopfield.binarize(grey))
+    levels = grey(pictures)
+    pixels = tuple(range(1, levels.ndim))
+    low, high = levels.min(pixels, keepdims=True), levels.max(pixels, keepdims=True)
+    by_own_range = hopfield.binarize(levels, low / 2 + high / 2)
+    return np.where(low < high, by_own_range, hopfield.binarize(levels))
 
 
 def _graded(values: np.ndarray, patterns: np.ndarray) -> np.ndarray:
@@ -90,10 +97,15 @@ def nearest(stored: np.ndarray, states: np.ndarray) -> np.ndarray:
     return stored[np.concatenate([(group @ rows.T - halves).argmax(1) for group in groups])]
 
 
-def write(folder: Path, states: np.ndarray, names: list[str]) -> None:
-    folder.mkdir(parents=True, exist_ok=True)
-    stems = [Path(name).stem for name in names]
+def file_names(names: list[str]) -> list[str]:
+    """Where each recalled picture goes, within the folder of results."""
+    stems = [Path(name).with_suffix("").as_posix().replace("/", "_") for name in names]
     if len({stem.casefold() for stem in stems}) < len(stems):  # such as a.png beside a.jpg
         stems = [f"{number}_{stem}" for number, stem in enumerate(stems)]
-    for stem, state in zip(stems, states, strict=True):
-        as_picture(state, -1, 1).save(folder / f"{stem}.png")
+    return [f"recalled/{stem}.png" for stem in stems]
+
+
+def write(folder: Path, states: np.ndarray, names: list[str]) -> None:
+    (folder / "recalled").mkdir()
+    for name, state in zip(file_names(names), states, strict=True):
+        as_picture(state, -1, 1).save(folder / name)

@@ -11,6 +11,7 @@ import typer
 import jnn
 from jnn.cli.memories import Beta, Degree, Kind, KindOption, Margin, Update, builder
 from jnn.cli.options import AsJson, ImageSize, Out, Seed
+from jnn.cli.terminal import plain, show
 
 _CUES_PER_CALL = 2048
 _GREY_STEP = 2 / 255
@@ -63,15 +64,15 @@ def recall(
 
     from jnn import hopfield
     from jnn.cli import pictures
+    from jnn.cli.results import Results
     from jnn.core.progress import progress_bar
+    from jnn.data.images import readable
 
     build = builder(rule, degree=degree, margin=margin, beta=beta, similarity=similarity)
-    folder, graded = out / "recalled", rule is Kind.MODERN
-    if any(folder.resolve() in (p.resolve(), p.resolve().parent) for p in (patterns, cues) if p):
-        raise ValueError(
-            f"the results would overwrite the pictures in {folder}; choose another --out"
-        )
-    stored, clean, names = pictures.read(patterns, cues, size, limit, graded)
+    graded = rule is Kind.MODERN
+    stored, clean, names, notes = pictures.read(patterns, cues, size, limit, graded)
+    outputs = ["recall.png", *["recall.gif"] * gif, *pictures.file_names(names)]
+    results = Results(out, "recall", outputs, [patterns, cues])
     try:
         net = build(stored)
     except ValueError as error:
@@ -82,11 +83,11 @@ def recall(
     corrupted, known = pictures.spoiled(noise_key, clean, noise, hide, graded)
     options = {"update": update and update.value, "key": order_key, "clamp": known}
     parts = []
-    with progress_bar("cue", len(corrupted)) as show:
+    with progress_bar("cue", len(corrupted)) as advance:
         for first in range(0, len(corrupted), _CUES_PER_CALL):
             result = hopfield.recall(net, corrupted[first : first + _CUES_PER_CALL], **options)
             parts.append(jax.device_get((result.states, result.converged)))
-            show(first + len(result.states), "")
+            advance(first + len(result.states), "")
     states, converged = map(np.concatenate, zip(*parts, strict=True))
     # Nothing says which pattern a user's own cue is of, so any stored one counts.
     wanted = pictures.nearest(stored, states) if cues else stored
@@ -98,17 +99,22 @@ def recall(
         "converged": int(converged.sum()),
     }
 
-    pictures.write(folder, states, names)
-    jnn.plot.recall(wanted, corrupted, states, names).savefig(out / "recall.png")
-    if gif:
-        jnn.plot.animate(hopfield.trace(net, corrupted[0], **options, most=60), out / "recall.gif")
+    with results.writing() as draft:
+        pictures.write(draft, states, names)
+        titles = [plain(readable(name)) for name in names]
+        jnn.plot.recall(wanted, corrupted, states, titles).savefig(draft / "recall.png")
+        if gif:
+            steps = hopfield.trace(net, corrupted[0], **options, most=60)
+            jnn.plot.animate(steps, draft / "recall.gif")
     if as_json:
-        print(json.dumps(counts | {"units": net.size, "rule": rule.value, "noise": noise}))
+        facts = {"units": net.size, "rule": rule.value, "noise": noise, "notes": notes}
+        print(json.dumps(counts | facts))
         return
+    show(*notes)
     print(f"Stored {len(stored):,} patterns of {net.size:,} units by the {rule.value} rule.")
     print(f"Stable:   {counts['stable']:,} of {len(stored):,} patterns")
     damage = f"at {noise:.0%} noise" + f", with {hide:.0%} hidden" * bool(hide)
     print(f"Recalled: {counts['recalled']:,} of {len(states):,} cues exactly, {damage}")
     if unsettled := len(states) - counts["converged"]:
         print(f"{unsettled:,} cues cycled or ran out of sweeps.")
-    print(f"Wrote {out / 'recall.png'}{', recall.gif' * gif} and the images in {folder}")
+    show(f"Wrote {out / 'recall.png'}{', recall.gif' * gif} and the images in {out / 'recalled'}")

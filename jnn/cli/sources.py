@@ -1,168 +1,225 @@
-"""What `jnn train` and `jnn predict` accept as DATA."""
+"""What `jnn train` accepts as DATA."""
 
-import re
+import contextlib
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from jnn import data
+from jnn.cli.options import MOST_PIXELS, TableOptions, advising_size, require_unused
 from jnn.core.checks import real_array, require_finite
-from jnn.data.arrays import is_idx
-from jnn.data.delimited import Columns
+from jnn.data import files, tables
+from jnn.data.arrays import read_array
+from jnn.data.cells import simplified, tidied
 from jnn.data.downloads import FASHION_CLASSES, SOURCES, by_name
-from jnn.data.features import Predictor, TableEncoder, identifies_rows, table_encoder
-from jnn.data.images import SUFFIXES, MixedSizesError, Size, visible
-from jnn.data.text import opened
+from jnn.data.files import File
+from jnn.data.images import Size, is_image, read_classes
+from jnn.data.roles import Role, labels_of, roles_of
 
-_MADE: dict[str, Any] = {"blobs": data.blobs, "spirals": data.spirals}
+_MADE: dict[str, Callable[[], tuple[np.ndarray, np.ndarray]]] = {
+    "blobs": data.blobs,
+    "spirals": data.spirals,
+}
+_MOST_NUMBERED_CLASSES = 20
+_NAMES_OF_LABELS = ("label", "class")
+
+
+class Request(NamedTuple):
+    """What the user has said about the data."""
+
+    target: str | None
+    classify: bool | None
+    drop: list[str]
+    keep: list[str]
+    categorical: list[str]
+    table: TableOptions
+    folder: Path | None
+    size: Size | None
 
 
 class Labelled(NamedTuple):
-    x: np.ndarray
+    x: np.ndarray | data.Columns
     y: np.ndarray
-    """Numbers, or text."""
+    """Each example's class as a number from 0, or its value. NaN where it has none."""
+    classes: np.ndarray | None
     target: str = "label"
-    spelled: np.ndarray | None = None
-    """`y` as the file spells it."""
-    encoder: TableEncoder | None = None
-    ignored: tuple[str, ...] = ()
+    roles: tuple[Role, ...] = ()
+    notes: tuple[str, ...] = ()
     test: tuple[np.ndarray, np.ndarray] | None = None
     """A standard test set, if the data has one."""
+    backdrop: float | None = None
 
 
-def labelled(
-    source: str, target: str | None, drop: list[str], folder: Path | None, size: Size | None
-) -> Labelled:
+def labelled(source: str, request: Request) -> Labelled:
     path = Path(source)
-    y: np.ndarray | None
-    if source in SOURCES and (folder or not path.exists()):
-        return _standard(source, folder)
-    if source in _MADE and not path.exists():
-        return Labelled(*_MADE[source]())
-    match _kind(path):
-        case "folder" if any(path.glob("train-images?idx3-ubyte*")):
-            return _standard("mnist", path)
-        case "folder":
-            try:
-                return Labelled(*data.read_image_classes(path, size))
-            except MixedSizesError as error:
-                raise ValueError(f"{error}; resize them all with --size") from error
-        case "table":
-            return _from_table(path, target, drop)
-        case "libsvm":
-            x, y = data.read_libsvm(path)
-        case ".npz":
-            x, y = _x_and_y(path, target)
-        case _:
-            x, y = _array_with_labels(path, target)
-    if y is None or y.size != len(x):
-        found = "none" if y is None else y.shape
-        raise ValueError(f"{path} has {len(x):,} examples, which need one label each, not {found}")
-    return Labelled(_examples(path, x), y.ravel())
+    is_named = source in SOURCES and bool(request.folder or not path.exists())
+    is_made = source in _MADE and not path.exists()
+    file = None if is_named or is_made or path.is_dir() else File(path)
+    is_standard = is_named or any(path.glob("train-images?idx3-ubyte*"))
+    if file and file.kind == files.TEXT and is_image(file):
+        raise ValueError(f"{file} is one image; give a folder that holds a folder for each class")
+    if not is_named:
+        require_unused("mnist and fashion-mnist", folder=request.folder)
+    if is_standard or not path.is_dir():
+        require_unused("folders of images", size=request.size)
+    if file and file.kind in tables.KINDS and path.suffix.lower() not in (".npy", ".npz"):
+        return _from_table(file, request)
 
-
-def unlabelled(path: Path, model: Predictor) -> tuple[Columns | np.ndarray, list[str] | None]:
-    """The examples, and their names if they have any."""
-    match _kind(path):
-        case "table":
-            return data.read_table(path, model.encoder.text_columns if model.encoder else ()), None
-        case "libsvm":
-            return data.read_libsvm(path, model.shape[0])[0], None
-        case ".npz":
-            return _examples(path, _x_and_y(path, None)[0]), None
-        case "folder" | "image":
-            return _images(path, model.shape)
-    x = _examples(path, _read_array(path))
-    has_labels_too = len(model.shape) == 1 and x.shape[1:] == (model.shape[0] + 1,)
-    return x[:, :-1] if has_labels_too else x, None
-
-
-def _kind(path: Path) -> str:
-    suffix = path.suffix.lower()
-    if not path.exists():
-        raise FileNotFoundError(f"{path} does not exist")
-    if path.is_dir() or suffix in SUFFIXES:
-        return "folder" if path.is_dir() else "image"
-    if suffix in (".npy", ".npz") or is_idx(path):
-        return suffix if suffix == ".npz" else "array"
-    with opened(path) as file:
-        is_sparse = re.search(r"^\s*[-+\d.eE]+(\s+\w+:[-+\d.eE]+)+\s*(#|$)", file.read(2**16), re.M)
-    return "libsvm" if is_sparse and suffix not in (".csv", ".tsv") else "table"
+    columns = {"drop": request.drop, "keep": request.keep, "categorical": request.categorical}
+    require_unused("tables", **columns, **request.table._asdict())
+    if file:
+        return _from_arrays(*_arrays(file, request.target), request.classify)
+    require_unused("tables and arrays", target=request.target)
+    if is_made:
+        return _from_arrays(*_MADE[source](), request.classify)
+    if request.classify is False:
+        raise ValueError(f"{source} holds classes of images, which cannot be regressed on")
+    if is_standard:
+        return _standard(source, request.folder) if is_named else _standard("mnist", path)
+    with advising_size():
+        images, labels = read_classes(path, request.size, MOST_PIXELS)
+    found = _from_arrays(images.values, labels, classify=True)
+    return found._replace(notes=tuple(images.notes), backdrop=images.backdrop)
 
 
 def _standard(name: str, folder: Path | None) -> Labelled:
-    (x, y), (test_x, test_y) = (by_name(name, part, folder) for part in ("train", "test"))
-    names = np.array(FASHION_CLASSES if name == "fashion-mnist" else range(max(y) + 1), str)
-    return Labelled(x, names[y], test=(test_x, names[test_y]))
+    (x, y), test = (by_name(name, part, folder) for part in ("train", "test"))
+    count = max(y.max(), test[1].max()) + 1
+    names = np.array(FASHION_CLASSES if name == "fashion-mnist" else range(count), str)
+    return Labelled(x, y, names, test=test)
 
 
-def _from_table(path: Path, target: str | None, drop: list[str]) -> Labelled:
-    table = data.read_table(path)
-    filled = [name for name in table.names if not table.is_empty(name)]
-    usual = [name for name in filled if name.lower() in ("label", "class", "target")]
-    target = table.find(target or (usual[0] if len(usual) == 1 else filled[-1]))
-    names = [name for name in filled if name not in [target, *map(table.find, drop)]]
-    ignored = tuple(name for name in names if identifies_rows(table, name))
-    if len(ignored) == len(names):
-        raise ValueError(f"{path} has no column to learn {target!r} from")
-    encoder = table_encoder(table, [name for name in names if name not in ignored])
-    spelled = data.read_table(path, [target]).text(target)
-    try:
-        y = table[target]
-    except ValueError:  # labels such as 1, 2 and 3+
-        if (
-            len(np.unique(spelled)) > 20
-            or np.isin(np.char.lower(spelled), ["na", "nan", "?", "n/a"]).any()
-        ):
-            raise
-        y = spelled
-    return Labelled(encoder(table), y, target, spelled, encoder, ignored)
+def _from_table(file: File, request: Request) -> Labelled:
+    table = data.read_table(file, **request.table.for_reading())
+    dropped = set(map(table.find, request.drop))
+    usable = (n for n in reversed(table.names) if n not in dropped and not table.is_empty(n))
+    target = table.find(request.target or next(usable, table.names[-1]))
+    as_spelled = target in map(table.find, request.categorical)
+    holds_numbers = not as_spelled and table.holds_numbers(target)
+    classify = request.classify
+    if classify is None and holds_numbers:
+        # Among many whole numbers, only the column's name can tell classes from scores.
+        classify = _are_classes(table.numbers(target), simplified(target) in _NAMES_OF_LABELS)
+
+    if classify is False:
+        if as_spelled or not holds_numbers:
+            raise ValueError(f"{target!r} holds text, which cannot be regressed on")
+        classes, y = None, table.numbers(target)
+    else:
+        classes, y = _numbered(labels_of(table, target, as_spelled), target)
+    if np.isnan(y).all():
+        raise ValueError(f"{file} has no value in the column {target!r}")
+
+    roles = roles_of(table, target, request.drop, request.keep, request.categorical)
+    if (
+        classes is None
+        and len(roles) == 2
+        and table.holds_numbers(other := table.names[table.names[0] == target])
+    ):
+        # In a table of x and y, x is no identifier even if it counts up.
+        roles = roles_of(table, target, request.drop, {other} - dropped, request.categorical)
+    if not any(role.role in ("number", "category") for role in roles):
+        unused = [role for role in roles if role.role == "left out"][:1]
+        advice = "".join(
+            f"; {r.name!r} is left out ({r.detail}) unless you --keep it" for r in unused
+        )
+        raise ValueError(f"{file} has no column to learn {target!r} from{advice}")
+    notes = list(table.notes)
+    if request.target is None and simplified(target) not in (*_NAMES_OF_LABELS, "target"):
+        likely = [name for name in table.names if simplified(name) in (*_NAMES_OF_LABELS, "target")]
+        notes += [f"The target is the last column; for {name!r}, give --target." for name in likely]
+    return Labelled(table, y, classes, target, tuple(roles), tuple(notes))
 
 
-def _x_and_y(path: Path, target: str | None) -> tuple[np.ndarray, np.ndarray | None]:
-    arrays = {name.lower(): array for name, array in data.read_npz(path).items()}
+def _from_arrays(x: np.ndarray, y: np.ndarray, classify: bool | None) -> Labelled:
+    if y.dtype.kind in "fiu":
+        require_finite("the target", y)
+        if classify is None:
+            classify = _are_classes(y, many=True)
+            if classify and x.ndim == 2 and not _are_classes(y, many=False):
+                raise ValueError(
+                    f"the target's whole numbers from {y.min():g} to {y.max():g} may be classes "
+                    "or scores; give --task classify or --task regress"
+                )
+        if not classify:
+            return Labelled(x, y.astype(float), None)
+    elif classify is False:
+        raise ValueError("the target holds text, which cannot be regressed on")
+    values, places = np.unique(y, return_inverse=True)
+    names = [
+        f"{v:.15g}" if isinstance(v, float) else tidied(str(v))
+        for v in values.astype(str if y.dtype.kind == "S" else y.dtype).tolist()
+    ]
+    classes, numbers = _numbered(np.array(names, object)[places], "label")
+    return Labelled(x, numbers, classes)
+
+
+def _are_classes(y: np.ndarray, many: bool) -> bool:
+    """A few whole numbers or, if there may be `many`, ones that count up from 0 or 1."""
+    y = y[~np.isnan(y)]
+    values = np.unique(y)
+    if not len(y) or (values % 1).any() or 2 * len(values) > len(y):
+        return False
+    counts_up = values[0] in (0, 1) and values[-1] - values[0] + 1 == len(values)
+    return len(values) <= _MOST_NUMBERED_CLASSES or (many and counts_up)
+
+
+def _numbered(labels: np.ndarray, target: str) -> tuple[np.ndarray, np.ndarray]:
+    """The classes in order, and each example's as a number from 0, or NaN if it is empty."""
+    names = sorted(set(labels.tolist()) - {""})
+    with contextlib.suppress(ValueError):  # words stay in the alphabet's order
+        names = sorted(names, key=float)
+    rows = np.count_nonzero(labels != "")
+    if len(names) < 2 or 2 * len(names) > rows:
+        raise ValueError(
+            f"{target!r} has {len(names):,} different values in {rows:,} rows, "
+            "which do not make classes; choose another column with --target"
+        )
+    place = {"": np.nan} | {name: number for number, name in enumerate(names)}
+    return np.array(names), np.array([place[label] for label in labels.tolist()], float)
+
+
+def _arrays(file: File, target: str | None) -> tuple[np.ndarray, np.ndarray]:
+    y: np.ndarray | None
+    if file.kind == files.LIBSVM:
+        require_unused("tables and arrays", target=target)
+        x, y = data.read_libsvm(file)
+    elif file.kind == files.NPZ or file.path.suffix.lower() == ".npz":
+        x, y = x_and_y(file, target)
+    else:
+        file.require("a table, an array or a LIBSVM file", files.NPY, files.IDX, files.TEXT)
+        x, y = _array_with_labels(file, target)
+    x = examples(file, x)
+    if y is None or y.size != len(x):
+        found = "none" if y is None else y.shape
+        raise ValueError(f"{file} has {len(x):,} examples, which need one label each, not {found}")
+    return x, y.ravel()
+
+
+def x_and_y(file: File, target: str | None) -> tuple[np.ndarray, np.ndarray | None]:
+    arrays = {name.lower(): array for name, array in data.read_npz(file).items()}
     if "x" not in arrays:
-        raise ValueError(f"{path} must hold arrays named x and y, not {', '.join(arrays)}")
+        raise ValueError(f"{file} must hold arrays named x and y, not {', '.join(arrays)}")
     return arrays["x"], arrays.get((target or "y").lower())
 
 
-def _array_with_labels(path: Path, target: str | None) -> tuple[np.ndarray, np.ndarray]:
+def _array_with_labels(file: File, target: str | None) -> tuple[np.ndarray, np.ndarray]:
     """Labels from the file `target`, from an IDX file's twin, or from a matrix's last column."""
-    x, twin = (
-        _read_array(path),
-        path.with_name(path.name.replace("images", "labels").replace("idx3", "idx1")),
-    )
+    x, path = read_array(file), file.path
+    twin = path.with_name(path.name.replace("images", "labels").replace("idx3", "idx1"))
     if target or (twin != path and twin.exists()):
-        return x, _read_array(Path(target or twin))
+        return x, read_array(target or twin)
     if x.ndim != 2 or x.shape[1] < 2:
-        raise ValueError(f"{path} holds no labels; name their file with --target")
+        raise ValueError(f"{file} holds no labels; name their file with --target")
     return x[:, :-1], x[:, -1]
 
 
-def _read_array(path: Path) -> np.ndarray:
-    return data.read_npy(path) if path.suffix.lower() == ".npy" else data.read_idx(path)
-
-
-def _examples(path: Path, x: Any) -> np.ndarray:
-    """Vectors, or images with channels and, if they are bytes, from 0 to 1 as image files are."""
-    x = real_array(str(path), x)
-    require_finite(str(path), x)
+def examples(file: File, x: np.ndarray) -> np.ndarray:
+    """Vectors, or images with channels."""
+    x = np.asarray(real_array(str(file), x))
+    require_finite(str(file), x)
     if x.ndim not in (1, 2, 3, 4) or not x.size:
-        raise ValueError(f"{path} holds an array of shape {x.shape}, not vectors or images")
-    x = x[..., None] if x.ndim in (1, 3) else x
-    return x / np.float32(255) if x.ndim == 4 and x.dtype == np.uint8 else x
-
-
-def _images(path: Path, shape: tuple[int, ...]) -> tuple[np.ndarray, list[str]]:
-    if len(shape) != 3:
-        raise ValueError("this model was not trained on images")
-    inner = [each for each in visible(path) if each.is_dir()] if path.is_dir() else []
-    found = [data.read_pictures(each, (shape[1], shape[0])) for each in inner or [path]]
-    names = [
-        f"{folder.name}/{name}" if inner else name
-        for folder, pictures in zip(inner or [path], found, strict=True)
-        for name in pictures.names
-    ]
-    parts = (pictures.grey()[..., None] if shape[2] == 1 else pictures.values for pictures in found)
-    return np.concatenate([np.broadcast_to(part, (len(part), *shape)) for part in parts]), names
+        raise ValueError(f"{file} holds an array of shape {x.shape}, not vectors or images")
+    return x[..., None] if x.ndim in (1, 3) else x

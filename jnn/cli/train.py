@@ -1,6 +1,5 @@
 """`jnn train`: fit a model to a file, and report how it does on held-out rows."""
 
-import csv
 import json
 import sys
 from enum import StrEnum
@@ -10,7 +9,22 @@ from typing import Annotated, Any
 import typer
 
 import jnn
-from jnn.cli.options import AsJson, ImageSize, Out, Seed, Target, dimensions, image_size
+from jnn.cli.options import (
+    AsJson,
+    Decimal,
+    Header,
+    ImageSize,
+    Missing,
+    Out,
+    Seed,
+    Sheet,
+    TableOptions,
+    Target,
+    dimensions,
+    image_size,
+    require_unused,
+)
+from jnn.cli.terminal import show
 
 
 class Model(StrEnum):
@@ -34,36 +48,58 @@ class Method(StrEnum):
     MANUAL = "manual"
 
 
+_NETWORKS = [Model.MLP, Model.CNN, Model.LENET5]
+_USED_BY = {
+    "hidden": [Model.MLP, Model.CNN],
+    "epochs": [*_NETWORKS, Model.PERCEPTRON],
+    "batch_size": _NETWORKS,
+    "learning_rate": _NETWORKS,
+    "method": _NETWORKS,
+    "l2": [*_NETWORKS, Model.LINEAR],
+    "c": [Model.LOGISTIC, Model.SVM, Model.LINEAR_SVM],
+}
+
+
+def _columns(meaning: str) -> Any:
+    return typer.Option(metavar="COLUMN", help=f"{meaning}; repeatable.")
+
+
 def train(
     data: Annotated[
         str,
         typer.Argument(
-            help="A CSV, TSV, LIBSVM, npz, npy or IDX file, a folder of images for each class, "
-            "or mnist, fashion-mnist, blobs or spirals."
+            help="A CSV, TSV, Parquet, xlsx, LIBSVM, npz, npy or IDX file, a folder of images for "
+            "each class, or mnist, fashion-mnist, blobs or spirals."
         ),
     ],
     target: Target = None,
     model: Annotated[Model, typer.Option(case_sensitive=False)] = Model.MLP,
     task: Annotated[Task | None, typer.Option(help="By default, read from the target.")] = None,
-    drop: Annotated[
-        list[str] | None, typer.Option(metavar="COLUMN", help="A column to leave out; repeatable.")
-    ] = None,
+    drop: Annotated[list[str] | None, _columns("A column to leave out")] = None,
+    keep: Annotated[list[str] | None, _columns("A column to use, even if it names rows")] = None,
+    categorical: Annotated[list[str] | None, _columns("A column of categories, as spelled")] = None,
+    header: Header = None,
+    decimal: Decimal = None,
+    missing: Missing = None,
+    sheet: Sheet = None,
     hidden: Annotated[str | None, typer.Option(help="Hidden widths, such as 256,128.")] = None,
     epochs: Annotated[
         int | None, typer.Option(min=1, help="At most; by default from 20 to 300.")
     ] = None,
     batch_size: Annotated[int | None, typer.Option(min=1, help="32, or 128 on large data.")] = None,
     learning_rate: Annotated[
-        float, typer.Option(min=0, help="Adam's, before its cosine decay.")
-    ] = 1e-3,
+        float | None, typer.Option(min=0, help="Adam's, before its cosine decay: 0.001.")
+    ] = None,
     l2: Annotated[
-        float, typer.Option(min=0, help="The penalty on weights, for networks and linear.")
-    ] = 0.0,
+        float | None, typer.Option(min=0, help="The penalty on weights, for networks and linear.")
+    ] = None,
     c: Annotated[
-        float, typer.Option("--c", help="The cost of errors for logistic and SVMs.")
-    ] = 1.0,
-    method: Annotated[Method, typer.Option(help="How to find gradients.")] = Method.AUTODIFF,
-    held_out: Annotated[float, typer.Option(min=0, max=1, help="The share to test on.")] = 0.2,
+        float | None, typer.Option("--c", help="The cost of errors for logistic and SVMs: 1.")
+    ] = None,
+    method: Annotated[Method | None, typer.Option(help="How to find gradients: autodiff.")] = None,
+    held_out: Annotated[
+        float | None, typer.Option(min=0, max=1, help="The share to test on: 0.2.")
+    ] = None,
     folder: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Where the files of a named data set are.")
     ] = None,
@@ -73,31 +109,54 @@ def train(
     as_json: AsJson = False,
 ) -> None:
     """Train a model, and measure it on held-out rows. After Ctrl-C, the same command resumes."""
-    from jnn.cli.learning import Settings, is_classification, learn
-    from jnn.cli.sources import labelled
+    from jnn.cli import reports
+    from jnn.cli.learning import Settings, learn
+    from jnn.cli.results import Results
+    from jnn.cli.sources import Request, labelled
 
-    found = labelled(data, target, drop or [], folder, image_size(size))
-    widths = dimensions("--hidden", hidden) if hidden else ()
-    checkpoint = out / "checkpoint.safetensors"
-    settings = Settings(
-        model.value,
-        widths,
-        epochs,
-        batch_size,
-        learning_rate,
-        l2,
-        c,
-        method.value,
-        seed,
-        checkpoint,
+    given = {
+        "hidden": hidden and dimensions("--hidden", hidden),
+        "epochs": epochs,
+        "batch_size": batch_size,
+        "learning_rate": learning_rate,
+        "method": method and method.value,
+        "l2": l2,
+        "c": c,
+    }
+    chosen: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
+    for name, value in chosen.items():
+        if model not in _USED_BY[name]:
+            require_unused(f"--model {', '.join(_USED_BY[name])}", **{name: value})
+    settings = Settings(model.value, seed, out / "checkpoint.safetensors", **chosen)
+
+    request = Request(
+        target=target,
+        classify=task is Task.CLASSIFY if task else False if model is Model.LINEAR else None,
+        drop=drop or [],
+        keep=keep or [],
+        categorical=categorical or [],
+        table=TableOptions(header, decimal, missing, sheet),
+        folder=folder,
+        size=image_size(size),
     )
-    classify = (
-        task is Task.CLASSIFY if task else model is not Model.LINEAR and is_classification(found.y)
-    )
+    found = labelled(data, request)
+    if found.test:
+        require_unused("data without a test set of its own", held_out=held_out)
+    settings.require_fit_for(found)
+    names = ["model.safetensors", "held_out.png"]
+    names += ["history.csv", "history.png"] if model in _NETWORKS else []
+    results = Results(out, "train", names, [Path(data), Path(target) if target else None])
+    if not as_json:
+        show(*reports.understood_in_words(found))
+
+    checkpoint = settings.checkpoint
     try:
-        predictor, trained_on, truth, predicted = learn(found, classify, held_out, settings)
+        outcome = learn(found, 0.2 if held_out is None else held_out, settings)
     except KeyboardInterrupt:
-        where = f"; the same command resumes from {checkpoint}" if checkpoint.exists() else ""
+        where = ""
+        if model in _NETWORKS and checkpoint.exists():
+            results.record(checkpoint)
+            where = f"; the same command resumes from {checkpoint}"
         print(f"jnn: interrupted{where}", file=sys.stderr)
         raise typer.Exit(130) from None
     except jnn.DivergedError as error:
@@ -106,46 +165,17 @@ def train(
         raise ValueError(
             f"the loss stopped being finite in epoch {epoch}; lower --learning-rate"
         ) from error
+    if model in _NETWORKS:
+        results.record(checkpoint)
+    with results.writing() as draft:
+        reports.write(draft, outcome)
 
-    jnn.save(out / "model.safetensors", predictor)
-    facts: dict[str, Any] = {
-        "target": found.target,
-        "trained_on": trained_on,
-        "held_out": len(truth),
-    }
-    if predictor.classes is not None:
-        facts |= {
-            "accuracy": float((truth == predicted).mean()),
-            "classes": predictor.classes.tolist(),
-        }
-        picture = jnn.plot.confusion(truth, predicted, predictor.classes)
-        score = f"accuracy {facts['accuracy']:.4f} among {len(facts['classes'])} classes"
-    else:
-        facts["rmse"] = float(((truth - predicted) ** 2).mean() ** 0.5)
-        picture = jnn.plot.predictions(truth, predicted, found.target)
-        score = f"RMSE {facts['rmse']:.4g}, where the target's deviation is {truth.std():.4g}"
-    picture.savefig(out / "held_out.png")
-    if isinstance(predictor.fitted, jnn.Run):
-        checkpoint.unlink()
-        _write_history(out, predictor.fitted)
-        facts["epochs"] = predictor.fitted.epochs
-    else:
-        facts["converged"] = bool(predictor.fitted.converged)
-
+    facts, score = reports.measured(outcome)
     if as_json:
-        print(json.dumps(facts | {"ignored": found.ignored}))
+        print(json.dumps(reports.understood(found) | facts))
         return
-    if found.ignored:
-        print(f"Left out, as mere names of rows: {', '.join(map(repr, found.ignored))}.")
-    print(f"Trained {model.value} to predict {found.target!r} from {trained_on:,} examples.")
+    show(f"Trained {model.value} to predict {found.target!r} from {outcome.trained_on:,} examples.")
     if facts.get("converged") is False:
-        print("It stopped before it converged.")
-    print(f"On {len(truth):,} held-out examples: {score}.")
-    print(f"Wrote {out / 'model.safetensors'}, with figures beside it.")
-
-
-def _write_history(out: Path, run: Any) -> None:
-    jnn.plot.history(run).savefig(out / "history.png")
-    with (out / "history.csv").open("w", newline="") as file:
-        rows = zip(range(1, run.epochs + 1), *run.history.values(), strict=True)
-        csv.writer(file).writerows([["epoch", *run.history], *rows])
+        show("It stopped before it converged.")
+    show(f"On {len(outcome.truth):,} held-out examples: {score}.")
+    show(f"Wrote {out / 'model.safetensors'}, with figures beside it.")

@@ -2,18 +2,21 @@
 
 from jnn.data.arrays import read_idx, read_npy, read_npz
 from jnn.data.bitmaps import digits, read_bitmaps
-from jnn.data.delimited import Columns, read_table
+from jnn.data.columns import Columns
 from jnn.data.downloads import fashion_mnist, mnist
 from jnn.data.graphs import read_graph
 from jnn.data.images import read_image_classes
 from jnn.data.libsvm import read_libsvm
 from jnn.data.pictures import Pictures, read_pictures
+from jnn.data.predictor import Predictor
 from jnn.data.preparing import Standardizer, split, standardizer
 from jnn.data.synthetic import blobs, parity, spirals, symmetry, xor
+from jnn.data.tables import read_table
 
 __all__ = [
     "Columns",
     "Pictures",
+    "Predictor",
     "Standardizer",
     "blobs",
     "digits",

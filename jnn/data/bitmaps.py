@@ -6,15 +6,18 @@ from pathlib import Path
 
 import numpy as np
 
+from jnn.data.files import TEXT, Source, as_file
 from jnn.data.text import opened
 
 
-def read_bitmaps(path: str | Path) -> np.ndarray:
+def read_bitmaps(path: Source) -> np.ndarray:
     """(pictures, height, width) of ±1 from a UTF-8 file in which `#` is +1 and `.` is −1.
 
     An empty line ends a picture, and so does a title: a line with neither character in it.
     Spaces, tabs, commas and semicolons between the characters are ignored.
     """
+    path = as_file(path)
+    path.require("a file of pictures", TEXT)
     with opened(path) as file:
         numbered = [(number, re.sub(r"[\s,;]", "", line)) for number, line in enumerate(file, 1)]
     runs = itertools.groupby(numbered, lambda line: "#" in line[1] or "." in line[1])

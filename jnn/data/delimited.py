@@ -1,221 +1,171 @@
-"""CSV and TSV files, as people and spreadsheets save them."""
+"""Parting the lines of a CSV or TSV file into cells."""
 
 import csv
 import itertools
 import re
-import warnings
-from collections import Counter
-from collections.abc import Collection
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.csv
 
+from jnn.data.cells import is_plain_number, tidied
+from jnn.data.files import File
 from jnn.data.text import opened
 
-_SEPARATORS = ("\t", ";", ",", "|", " ")
-_NUMBER = re.compile(r"[-+−]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
-_MISSING = {"", "?", "-", "na", "n/a", "#n/a", "nan", "null", "none", "inf", "-inf"}
+_SEPARATORS = ("\t", ";", "|", ",", " ")  # of two that fit equally well, the first is meant
 
 
-@dataclass(frozen=True)
-class Columns:
-    """A table. A column is checked when it is asked for, so an unused one may hold anything."""
+class Row(NamedTuple):
+    number: int
+    """Of its first line, counted from 1."""
+    cells: list[str]
 
-    path: str
-    cells: dict[str, np.ndarray]
-    """Each column as floats, with NaN for an empty cell, or as text."""
+
+class Grid(NamedTuple):
+    columns: list[pa.ChunkedArray]
     rows: np.ndarray
-    """The number of each row in the file, counted from 1."""
-    decimal_comma: bool
-    has_header: bool
-
-    @property
-    def names(self) -> list[str]:
-        return list(self.cells)
-
-    def is_empty(self, name: str) -> bool:
-        return not _is_filled(self.cells[name]).any()
-
-    def find(self, name: str) -> str:
-        """The column's name as this file spells it."""
-        alike = [own for own in self.cells if simplified(own) == simplified(name)]
-        if name not in self.cells and len(alike) != 1:
-            shown = ", ".join(self.names[:12]) + (", ..." if len(self.cells) > 12 else "")
-            raise ValueError(f"{self.path} has no column {name!r}; it has {shown}")
-        return name if name in self.cells else alike[0]
-
-    def __getitem__(self, name: str) -> np.ndarray:
-        """A column as numbers if it is mostly numbers, or else as text."""
-        cells = self.cells[self.find(name)]
-        if cells.dtype.kind == "f":
-            return self.numbers(name)
-        filled = [cell for cell in cells if cell.lower() not in _MISSING]
-        numeric = sum(bool(_NUMBER.fullmatch(re.sub(r"[\s,.'%$€£]", "", c))) for c in filled)
-        units = {_NUMBER.sub("", cell, count=1) if _NUMBER.match(cell) else None for cell in filled}
-        is_measured = len(units) == 1 and None not in units and len(set(filled)) > 5  # "170 cm"
-        return self.numbers(name) if is_measured or 2 * numeric > len(filled) else self.text(name)
-
-    def numbers(self, name: str) -> np.ndarray:
-        cells = self.cells[self.find(name)]
-        if cells.dtype.kind != "f":
-            self._refuse(name, cells == "", "is empty; fill it in or remove the row")
-            plain = np.array([bool(_NUMBER.fullmatch(cell)) for cell in cells])
-            self._refuse(name, ~plain, "holds {cell}, in a column of numbers; write a plain one")
-            commas, points = (np.char.find(cells, mark) >= 0 for mark in ",.")
-            if not self.decimal_comma or (points.any() and commas.any()):
-                self._refuse(name, commas, "holds {cell}, whose comma is ambiguous; write 1234.5")
-            cells = np.char.replace(np.char.replace(cells, ",", "."), "−", "-").astype(float)
-        self._refuse(name, np.isnan(cells), "is empty; fill it in or remove the row")
-        self._refuse(name, np.isinf(cells), "is infinite; replace it or remove the row")
-        return cells
-
-    def text(self, name: str) -> np.ndarray:
-        """A column that `read_table` was asked to keep as text, or that is not numbers."""
-        cells = self.cells[self.find(name)]
-        self._refuse(name, cells == "", "is empty; fill it in or remove the row")
-        return cells
-
-    def _refuse(self, name: str, bad: np.ndarray, problem: str) -> None:
-        if bad.any():
-            cell = repr(str(self.cells[self.find(name)][bad.argmax()]))
-            where = f"{self.path}, row {self.rows[bad.argmax()]}, column {name!r}"
-            raise ValueError(f"{where} {problem.format(cell=cell)}")
+    short: tuple[int, ...] = ()
+    """The rows that end early."""
 
 
-def simplified(name: str) -> str:
-    return re.sub(r"[\s_-]", "", name).casefold()
+def first_rows(file: File) -> tuple[str, list[Row]]:
+    """The separator, and the rows on the first lines that hold anything."""
+    with opened(file) as text:
+        lines = text.readlines(2**17)[:200]
+        lines += itertools.islice(text, max(0, 20 - len(lines)))  # of a very wide table
+    if any(line.startswith("\0") for line in lines):
+        raise ValueError(f"{file} is not UTF-8 text; save it as that")
+    few = [line for line in lines if line.strip() and not line.startswith("# ")][:50]
+    parted = {mark: [row for row in _rows(few, mark) if any(row.cells)] for mark in _SEPARATORS}
+    steady = {mark: _steadiness(rows) for mark, rows in parted.items()}
+    separator = max(_SEPARATORS[:-1], key=steady.__getitem__)
 
+    def has_spaced_numbers(row: Row) -> bool:
+        return any(sum(map(is_plain_number, cell.split())) > 1 for cell in row.cells)
 
-def read_table(path: str | Path, as_text: Collection[str] = ()) -> Columns:
-    """A UTF-8 table separated by commas, semicolons, tabs, bars or spaces.
-
-    Title lines above the header and empty rows and columns are skipped. Without a header, the
-    columns are named 1, 2 and so on. Those in `as_text` keep their spelling, such as `007`.
-    """
-    import pandas as pd  # slow to import, and only this needs it
-
-    layout = _layout(path)
-    wanted = set(map(simplified, as_text))
-    with (
-        opened(path) as file,
-        warnings.catch_warnings(action="error", category=pd.errors.ParserWarning),
-    ):
-        for _ in range(layout.lines_above):
-            file.readline()
-        try:
-            frame = pd.read_csv(
-                file,
-                sep=r"\s+" if layout.separator == " " else layout.separator,
-                names=range(len(layout.names) + 1),  # the spare column shows a row that is too long
-                index_col=False,
-                dtype={i: str for i, name in enumerate(layout.names) if simplified(name) in wanted},
-                keep_default_na=False,
-                na_values=[""],
-                skip_blank_lines=False,
-                skipinitialspace=layout.separator != " ",
-                low_memory=False,
-            )
-        except (pd.errors.ParserError, pd.errors.ParserWarning) as error:
-            raise ValueError(
-                f"{path} has a row with too many cells or an open quote, counting from line "
-                f"{layout.lines_above + 1}: {error}"
-            ) from error
-
-    columns = [_plain(frame[i]) for i in frame]
-    filled = np.array([_is_filled(column) for column in columns])
-    rows = np.arange(len(frame)) + layout.lines_above + 1
-    if filled[-1].any():
-        row = rows[filled[-1].argmax()]
-        raise ValueError(
-            f"{path}, row {row} has more than the {len(layout.names)} cells of the first"
+    if 3 * steady[separator] > len(parted[separator]):
+        is_spaced = steady[" "] >= steady[separator] and has_spaced_numbers(parted[separator][-1])
+    else:  # one column, or several between spaces
+        separator = separator if steady[separator] > 2 else ","
+        has_numbers = any(is_plain_number(cell) for row in parted[" "] for cell in row.cells)
+        is_spaced = 2 * steady[" "] > len(parted[" "]) and (
+            has_numbers or steady[" "] == len(parted[" "])
         )
-    kept = filled.any(0)
-    if not kept.any():
-        raise ValueError(f"{path} has a header but no rows")
-    cells: dict[str, np.ndarray] = {}
-    for i, name in enumerate(layout.names):
-        if name in cells:
-            raise ValueError(f"{path} has two columns named {name!r}; rename one")
-        if filled[i].any() or (name and layout.has_header):
-            cells[name or f"unnamed {i + 1}"] = columns[i][kept]
-    return Columns(str(path), cells, rows[kept], layout.separator == ";", layout.has_header)
+    separator = " " if is_spaced else separator
+    return separator, _filled(_rows(lines, separator))
 
 
-def _is_filled(cells: np.ndarray) -> np.ndarray:
-    return cells != "" if cells.dtype.kind == "U" else ~np.isnan(cells)
+def read_grid(file: File, separator: str, first: int, width: int) -> Grid:
+    """The rows from line `first` on. Arrow reads them, unless the lines are irregular."""
+    content = file.read()
+    start = re.match(rb"(?:[^\r\n]*+(?:\r\n?|\n)){%d}" % (first - 1), content)
+    assert start is not None
+    end = len(content)
+    while end > start.end() and content[end - 1] in b"\r\n":
+        end -= 1
+    if (table := _by_arrow(content, start.end(), end, separator, width)) is not None:
+        return Grid(table.columns, np.arange(len(table)) + first)
+    with opened(file) as lines:
+        rows = list(_rows(itertools.islice(lines, first - 1, None), separator, first))
+    _refuse_stray_quotes(file, rows, separator, width)
+    while not "".join(rows[-1].cells).strip():
+        rows.pop()
+    grid = as_grid(file, rows, width)
+    if grid.short and separator == " ":  # nothing says which of its cells is the missing one
+        raise ValueError(
+            f"{file}, row {grid.short[0]} has fewer than {width} cells; write NA for a missing one"
+        )
+    return grid
 
 
-def _plain(series: Any) -> np.ndarray:
-    if series.dtype.kind in "iuf":
-        return series.to_numpy(float)
-    return np.char.strip(series.astype(object).where(series.notna(), "").to_numpy(str))
+def as_grid(file: File, rows: list[Row], width: int) -> Grid:
+    """The rows as `width` columns. Comments between them count as empty rows."""
+    short = []
+    for number, cells in rows:
+        if "".join(cells[width:]).strip():
+            raise ValueError(
+                f"{file}, row {number} has more than the table's {width} cells; "
+                "put quotes around a cell that holds the separator"
+            )
+        if len(cells) < width and cells and cells[0].startswith(("# ", "```")):
+            cells.clear()
+        elif len(cells) < width and "".join(cells).strip():
+            short.append(number)
+        cells[:] = cells[:width] + [""] * (width - len(cells))
+    columns = zip(*(row.cells for row in rows), strict=True)
+    arrays = [pa.chunked_array([column], pa.string()) for column in columns]
+    return Grid(arrays, np.array([row.number for row in rows]), tuple(short))
 
 
-class _Layout(NamedTuple):
-    separator: str
-    lines_above: int
-    """Before the first row of data."""
-    names: list[str]
-    has_header: bool
-
-
-def _layout(path: str | Path) -> _Layout:
-    with opened(path) as file:
-        lines = list(itertools.islice(file, 200))
-    if "\0" in "".join(lines):
-        raise ValueError(f"{path} is not UTF-8 text; save it as that")
+def _by_arrow(content: bytes, start: int, end: int, separator: str, width: int) -> pa.Table | None:
+    """The table, if each line is one row of `width` cells."""
+    has_quotes = content.find(b'"', start) >= 0
+    if has_quotes and b' "' in content and re.search(rb'[,;|\t] +"', content):
+        return None
+    if separator == " " and (b"\t" in content or re.search(rb"(?m)  |^ | \r?$", content)):
+        return None
+    names = list(map(str, range(width)))
     try:
-        parsed = {separator: _records(lines, separator) for separator in _SEPARATORS}
-    except csv.Error as error:
-        raise ValueError(f"{path} is not a table: {error}") from error
-
-    def steadiness(separator: str) -> float:
-        """The share of rows that have the usual number of cells, if that is more than one."""
-        widths = Counter(len(cells) for _, cells in parsed[separator])
-        width, count = max(widths.items(), key=lambda item: item[::-1], default=(0, 0))
-        return count / widths.total() * (0.7 if separator == " " else 1) if width > 1 else 0
-
-    separator = max(_SEPARATORS, key=steadiness)
-    separator = separator if steadiness(separator) > 0.4 else ","
-    records = parsed[separator]
-    if not records:
-        raise ValueError(f"{path} is empty")
-    usual = np.median([sum(map(bool, cells)) for _, cells in records[len(records) // 2 :]])
-
-    def is_title(cells: list[str]) -> bool:
-        """A few words. A row with gaps that holds numbers is data, and must be reported."""
-        filled = [cell for cell in cells if cell]
-        has_no_words = all(map(_NUMBER.fullmatch, filled))
-        return cells[0].startswith("sep=") or (len(filled) < 0.6 * usual and not has_no_words)
-
-    first = next((i for i, (_, cells) in enumerate(records) if not is_title(cells)), 0)
-    (ends_at, top), below = records[first], [cells for _, cells in records[first + 1 :]]
-    if _is_header(top, below):
-        return _Layout(separator, ends_at, top, has_header=True)
-    above = records[first - 1][0] if first else 0
-    return _Layout(separator, above, [str(i + 1) for i in range(len(top))], has_header=False)
+        table = pyarrow.csv.read_csv(
+            pa.py_buffer(content)[start:end],
+            pyarrow.csv.ReadOptions(
+                column_names=names, block_size=int(np.clip(len(content) // 16, 2**21, 2**30))
+            ),
+            pyarrow.csv.ParseOptions(
+                delimiter=separator, newlines_in_values=has_quotes, ignore_empty_lines=False
+            ),
+            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+        )
+    except pa.ArrowInvalid:
+        return None
+    return None if has_quotes and len(table) != content.count(b"\n", start, end) + 1 else table
 
 
-def _records(lines: list[str], separator: str) -> list[tuple[int, list[str]]]:
-    """The rows that are not empty, each with the number of its last line."""
-    source = [line.strip() for line in lines] if separator == " " else lines
-    reader = csv.reader(source, delimiter=separator, skipinitialspace=True)
-    records = ((reader.line_num, [cell.strip() for cell in cells]) for cells in reader)
-    return [record for record in records if any(record[1])]
+def _rows(lines: Iterable[str], separator: str, first: int = 1) -> Iterator[Row]:
+    if separator == " ":
+        lines = (re.sub(r"^# *", '"# " ', line.strip().replace("\t", " ")) for line in lines)
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    limit, number = csv.field_size_limit(2**31 - 1), first
+    try:
+        for cells in reader:
+            if separator == " " and cells[:1] == ["# "]:  # a comment stays one cell
+                cells = [" ".join(cells)]
+            yield Row(number, cells)
+            number = first + reader.line_num
+    finally:
+        csv.field_size_limit(limit)
 
 
-def _is_header(top: list[str], below: list[list[str]]) -> bool:
-    numbers = [cell for cell in top if _NUMBER.fullmatch(cell)]
-    counting = [list(map(str, range(start, start + len(numbers)))) for start in (0, 1)]
-    if len(numbers) > 3 and numbers in counting:  # as pandas names columns
-        return True
-    columns = list(zip(top, *below, strict=False))
-    words_above_numbers = any(
-        head.lower() not in _MISSING and not _NUMBER.fullmatch(head) and _NUMBER.fullmatch(rest[0])
-        for head, *rest in columns
-        if rest
-    )
-    repeats_below = any(head and head in rest for head, *rest in columns)
-    return words_above_numbers or not (numbers or repeats_below)
+def _filled(rows: Iterable[Row]) -> list[Row]:
+    stripped = (Row(number, list(map(tidied, cells))) for number, cells in rows)
+    return [row for row in stripped if any(row.cells)]
+
+
+def _steadiness(rows: list[Row]) -> float:
+    """How many rows have the usual number of cells, if that is more than one.
+
+    Those that follow each other count most, since a title may match by chance.
+    """
+    widths = [len(row.cells) for row in rows]
+    usual = max((width for width in widths if width > 1), key=widths.count, default=0)
+    runs = [len(list(run)) for width, run in itertools.groupby(widths) if width == usual]
+    return sum(runs) - 0.1 * (sum(runs) - max(runs, default=0))
+
+
+def _refuse_stray_quotes(file: File, rows: list[Row], separator: str, width: int) -> None:
+    """A cell may hold line breaks, but if those lines are rows, a quote has swallowed them."""
+
+    def has_swallowed_rows(row: Row) -> bool:
+        lines = separator.join(row.cells).strip("\n").split("\n")
+        whole = sum(line.count(separator) == width - 1 for line in lines)
+        return len(row.cells) != width or whole > 0.6 * len(lines)
+
+    broken = [row for row in rows if any("\n" in cell.strip() for cell in row.cells)]
+    if 2 * len(merged := list(filter(has_swallowed_rows, broken))) > len(broken):
+        cell = next(cell for cell in merged[0].cells if "\n" in cell).partition("\n")[0]
+        raise ValueError(
+            f"{file}, row {merged[0].number}: the quote before {cell[:40]!r} runs on into the "
+            "next rows; close it or remove it"
+        )

@@ -1,78 +1,158 @@
-"""Weighted graphs as lists of edges, in the G-set format."""
+"""Weighted graphs, from G-set edge lists, DIMACS files and Matrix Market files."""
 
+from __future__ import annotations
+
+import io
 import math
 import re
-from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from jnn.data import files
+from jnn.data.cells import tidied_number
+from jnn.data.files import File, Source, as_file
 from jnn.data.text import opened
 
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
 _MOST_NODES = 10**8
+_Line = tuple[int, list[str]]
 
 
-def read_graph(path: str | Path) -> Any:
-    """The symmetric adjacency matrix, as a SciPy sparse array.
+def read_graph(path: Source) -> csr_array:
+    """An undirected graph from a G-set, DIMACS or Matrix Market file.
 
-    The first line of numbers counts the nodes and the edges. Each later one is `i j weight`, with
-    nodes counted from 1 and weights of 1 if there are none. Spaces, tabs, commas or semicolons
-    part them. Comments start with `#` or `%`. An edge that is listed twice counts twice.
+    In a G-set file, the first line of numbers counts the nodes and the edges. Each later one is
+    `i j weight`, with nodes counted from 1 and weights of 1 if there are none. Spaces, tabs, commas
+    or semicolons part them. Comments start with `#` or `%`. An edge listed twice counts twice.
+    The other two formats may list every edge in both directions, and it then counts once.
+
+    Args:
+        path: The file, which may be gzipped or a pipe.
+
+    Returns:
+        The symmetric adjacency matrix. A loop's weight stands on the diagonal.
+
+    >>> import pathlib, tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     path = pathlib.Path(folder, "pair.col")
+    ...     _ = path.write_text("p edge 2 1\\ne 1 2\\n")
+    ...     read_graph(path).toarray().tolist()
+    [[0.0, 1.0], [1.0, 0.0]]
     """
     import scipy.sparse  # slow to import, and only this needs it
 
-    with opened(path) as file:
-        lines = [
-            (number, words)
-            for number, line in enumerate(file, 1)
-            if (words := _words(path, number, line))
-        ]
-    lines = [line for line in lines if any(re.fullmatch(r"[-+.\deE]+", w) for w in line[1][:1])]
+    file = as_file(path)
+    wanted = "a G-set, DIMACS or Matrix Market graph"
+    file.require(wanted, files.TEXT, files.DIMACS, files.MATRIX_MARKET)
+    listed = _matrix_market(file) if file.kind == files.MATRIX_MARKET else _edge_list(file)
+    links = listed - scipy.sparse.diags_array(listed.diagonal())
+    if file.kind != files.TEXT and links.multiply(links.T).count_nonzero():
+        rows, columns = (links - links.T).nonzero()
+        if len(rows):
+            raise ValueError(
+                f"{file} is a directed graph: from node {rows[0] + 1} to {columns[0] + 1} is not "
+                "as from there back; list every edge once, or every edge both ways"
+            )
+        return listed
+    return (listed + links.T).tocsr()
+
+
+def _matrix_market(file: File) -> csr_array:
+    import scipy.io
+    import scipy.sparse
+
+    with opened(file) as lines:
+        content = "".join(f"{line.strip()}\n" for line in lines if line.strip()).encode()
+    try:
+        height, width, count, _, field, _ = scipy.io.mminfo(io.BytesIO(content))
+        if height != width or field == "complex":
+            raise ValueError(f"it is {height:,} by {width:,} and {field}, not square and real")
+        if not 1 <= height <= _MOST_NODES:
+            raise ValueError(f"it has {height:,} nodes, and the limit is 1 to {_MOST_NODES:,}")
+        if count > 2 * len(content):
+            raise ValueError(f"it is too short for its {count:,} entries")
+        # SciPy would read 1,5 as 1, and say nothing.
+        if stray := re.search(rb"(?m)^(?!%)[^\n]*?[^-+.\deE \t\n].*", content):
+            raise ValueError(f"{stray[0].decode()[:40]!r} is not plain numbers between spaces")
+        matrix = scipy.sparse.csr_array(scipy.io.mmread(io.BytesIO(content)), dtype=float)
+        if not np.isfinite(matrix.data).all():
+            raise ValueError("a weight is not finite")
+        return matrix
+    except (ValueError, OverflowError) as error:
+        raise ValueError(f"{file} cannot be read as a Matrix Market graph: {error}") from error
+
+
+def _edge_list(file: File) -> csr_array:
+    """The edges as they are listed, each in one direction."""
+    import scipy.sparse
+
+    lines = _numeric_lines(file)
     if not lines or len(header := lines[0][1]) < 2 or not (header[0] + header[1]).isdecimal():
-        raise ValueError(f"{path} must start with its counts of nodes and edges, as in G-set files")
+        raise ValueError(f"{file} must start with its counts of nodes and edges, as in G-set files")
     nodes, count = int(header[0]), int(header[1])
     if not 1 <= nodes <= _MOST_NODES:
-        raise ValueError(f"{path} has {nodes:,} nodes, and the limit is 1 to {_MOST_NODES:,}")
+        raise ValueError(f"{file} has {nodes:,} nodes, and the limit is 1 to {_MOST_NODES:,}")
     if len(lines) - 1 != count:
         raise ValueError(
-            f"{path}, line {lines[0][0]}: this counts {nodes:,} nodes and {count:,} edges, but "
+            f"{file}, line {lines[0][0]}: this counts {nodes:,} nodes and {count:,} edges, but "
             f"{len(lines) - 1:,} edges follow; the first line of numbers must give those counts"
         )
     for number, words in lines[1:]:
         if {len(words), len(lines[1][1])} == {2, 3}:
             raise ValueError(
-                f"{path}: only one of lines {lines[1][0]} and {number} has a weight; "
+                f"{file}: only one of lines {lines[1][0]} and {number} has a weight; "
                 "give every edge one, or none"
             )
-    edges = np.array([_edge(path, *line, nodes) for line in lines[1:]], float).reshape(-1, 3)
-    one_way = scipy.sparse.coo_array((edges[:, 2], edges[:, :2].T.astype(int) - 1), (nodes, nodes))
-    return (one_way + one_way.T).tocsr()
+    edges = np.array([_edge(file, *line, nodes) for line in lines[1:]], float).reshape(-1, 3)
+    ends = edges[:, :2].T.astype(int) - 1
+    return scipy.sparse.coo_array((edges[:, 2], ends), (nodes, nodes)).tocsr()
 
 
-def _words(path: str | Path, number: int, line: str) -> list[str]:
+def _numeric_lines(file: File) -> list[_Line]:
+    """The words of each line that starts with a number, once DIMACS's letters are taken off."""
+    found = []
+    with opened(file) as lines:
+        for number, line in enumerate(lines, 1):
+            if file.kind == files.DIMACS:
+                if re.match(r"\s*(p\s+(w?cnf|max|min)|[nv])\s", line):
+                    raise ValueError(
+                        f"{file}, line {number}: {line.strip()[:40]!r} belongs to another problem "
+                        "than a graph with weighted edges"
+                    )
+                line = re.sub(r"^\s*(p\s+\w+|[ea])\s", "", line)
+            words = _words(file, number, line)
+            if words and re.fullmatch(r"[-+.\d][-+.\deE]*", words[0]):
+                found.append((number, words))
+    return found
+
+
+def _words(file: File, number: int, line: str) -> list[str]:
     text = re.split("[#%]", line)[0].replace('"', "").strip()
     if re.search(r"\d\s*;|\d\s+\d", text):  # beside another separator, a comma is a decimal one
         unusual = r"\." if ";" in text else ","
         if text[0].isdigit() and (found := re.search(rf"\b[1-9]\d?\d?{unusual}\d{{3}}\b", text)):
             raise ValueError(
-                f"{path}, line {number}: {found[0]} may hold thousands or decimals; "
+                f"{file}, line {number}: {found[0]} may hold thousands or decimals; "
                 "write it with a decimal point and no grouping, between spaces"
             )
         text = re.sub(r"(?<=\d),(?=\d)", ".", text)
-    return re.sub("[,;]", " ", text).split()
+    return list(map(tidied_number, re.sub("[,;]", " ", text).split()))
 
 
-def _edge(path: str | Path, number: int, words: list[str], nodes: int) -> list[float]:
+def _edge(file: File, number: int, words: list[str], nodes: int) -> list[float]:
     try:
-        i, j, weight = map(float, [*words, 1] if len(words) == 2 else words)  # type: ignore[arg-type]
+        i, j, weight = map(float, [*words, "1"] if len(words) == 2 else words)
     except ValueError as error:
         raise ValueError(
-            f"{path}, line {number}: an edge is two nodes and a weight, not {' '.join(words)!r}"
+            f"{file}, line {number}: an edge is two nodes and a weight, not {' '.join(words)!r}"
         ) from error
     if not all(1 <= node <= nodes and node.is_integer() for node in (i, j)):
         raise ValueError(
-            f"{path}, line {number}: nodes count from 1 to {nodes}, not {i:g} and {j:g}"
+            f"{file}, line {number}: nodes count from 1 to {nodes}, not {i:g} and {j:g}"
         )
     if not math.isfinite(weight):
-        raise ValueError(f"{path}, line {number}: the weight {weight} is not finite")
+        raise ValueError(f"{file}, line {number}: the weight {weight} is not finite")
     return [i, j, weight]

@@ -1,10 +1,10 @@
 """LIBSVM's format: a label, then `index:value` pairs counted from 1."""
 
 import re
-from pathlib import Path
 
 import numpy as np
 
+from jnn.data.files import LIBSVM, TEXT, Source, as_file
 from jnn.data.text import opened
 
 _MOST_VALUES = 2**30
@@ -12,8 +12,10 @@ _QUERY = re.compile(r"qid:\S*")
 _ROW = re.compile(r"[^\s:]++(?:\s++\+?[0-9]{1,15}:[^\s:]++)*+")
 
 
-def read_libsvm(path: str | Path, features: int | None = None) -> tuple[np.ndarray, np.ndarray]:
+def read_libsvm(path: Source, features: int | None = None) -> tuple[np.ndarray, np.ndarray]:
     """Dense x and y. Give `features` for a file that may not use the last of them."""
+    path = as_file(path)
+    path.require(LIBSVM, LIBSVM, TEXT)
     labels, indices, values = [], [], []
     with opened(path) as file:
         for number, line in enumerate(file, 1):

@@ -1,46 +1,77 @@
 """A set of pictures, from whichever kind of file holds it."""
 
+import warnings
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from jnn.core.checks import real_array, require_finite
-from jnn.data.arrays import is_idx, read_idx, read_npy
+from jnn.core.checks import real_array, require_count, require_finite
+from jnn.data import files
+from jnn.data.arrays import read_array
 from jnn.data.bitmaps import read_bitmaps
-from jnn.data.images import SUFFIXES, Size, images_in, read_images, resized
+from jnn.data.images import Images, Size, is_image, read_images, resized
 
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 
 
 class Pictures(NamedTuple):
+    """What `read_pictures` gives: the pixels, and a name for each picture."""
+
     values: np.ndarray
     """(pictures, height, width, channels), or (pictures, units) from an array of vectors."""
     names: list[str]
-    """Each one's file name or, within one file, its number."""
+    """Each one's path within its folder or, within one file, its number."""
 
     def grey(self) -> np.ndarray:
         """The values without their axis of channels."""
-        if self.values.ndim == 2:
-            return self.values
-        return self.values[..., 0] if self.values.shape[3] == 1 else self.values @ _LUMA
+        return grey(self.values)
 
 
 def read_pictures(path: str | Path, size: Size | None = None, limit: int | None = None) -> Pictures:
-    """The first `limit` pictures, resized to `size` = (width, height) if that is given.
+    """Pictures from a folder, one image, an `.npy` file, an IDX file or a text file of bitmaps.
 
-    `path` is a folder of images, one image, an `.npy` file, an IDX file or a text file of bitmaps.
+    A warning names any file in the folder that is not a picture.
+
+    Args:
+        path: The file or folder. Folders within it are read too.
+        size: The width and height to resize every picture to.
+        limit: Read only so many.
+
+    Returns:
+        The values, which for image files run from 0 to 1, and a name for each picture.
+
+    >>> import pathlib, tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     path = pathlib.Path(folder, "bars.txt")
+    ...     _ = path.write_text("##\\n..\\n\\n#.\\n#.\\n")
+    ...     read_pictures(path).values.shape
+    (2, 2, 2, 1)
     """
-    path = Path(path)
-    suffix = path.suffix.lower()
-    if not path.exists():
-        raise FileNotFoundError(f"{path} does not exist")
-    if path.is_dir() or suffix in SUFFIXES:
-        files = images_in(path)[:limit] if path.is_dir() else [path]
-        return Pictures(read_images(files, size), [file.name for file in files])
+    found = read_any(Path(path), size, limit)
+    for note in found.notes:
+        warnings.warn(note, stacklevel=2)
+    return Pictures(found.values, found.names)
 
-    read = read_npy if suffix == ".npy" else read_idx if is_idx(path) else read_bitmaps
-    values = real_array(str(path), read(path))
+
+def read_any(
+    path: Path,
+    size: Size | None,
+    limit: int | None,
+    backdrop: float | None = None,
+    most_pixels: float = np.inf,
+) -> Images:
+    """As `read_pictures`, with the notes in the result."""
+    if limit is not None:
+        require_count("limit", limit)
+    if path.is_dir():
+        return read_images(path, size, limit, backdrop, most_pixels)
+    file = files.File(path)
+    if file.kind == files.TEXT and is_image(file):
+        return read_images(file, size, limit, backdrop, most_pixels)
+
+    is_array = file.kind in (files.NPY, files.IDX) or path.suffix.lower() == ".npy"
+    values = real_array(str(path), read_array(file) if is_array else read_bitmaps(file))
     values = values[..., None] if values.ndim == 3 else values
     if not values.size or not (values.ndim == 2 or values.shape[3:] in ((1,), (3,))):
         raise ValueError(
@@ -53,4 +84,17 @@ def read_pictures(path: str | Path, size: Size | None = None, limit: int | None 
         if values.ndim == 2:
             raise ValueError(f"{path} holds vectors, which have no width and height to resize")
         values = np.stack([resized(picture, size) for picture in values])
-    return Pictures(values, [str(number) for number in range(len(values))])
+    return Images(values, [str(number) for number in range(len(values))], [], backdrop)
+
+
+def grey(values: np.ndarray) -> np.ndarray:
+    """Pictures without their axis of channels. Vectors stay as they are."""
+    if values.ndim == 2:
+        return values
+    return values[..., 0] if values.shape[3] == 1 else values @ _LUMA
+
+
+def with_channels(values: np.ndarray, channels: int) -> np.ndarray:
+    """Pictures in grey, for one channel, or else in colour."""
+    values = grey(values)[..., None] if channels == 1 else values
+    return np.broadcast_to(values, (*values.shape[:3], channels))

@@ -1,15 +1,17 @@
 """Opening text files."""
 
+import io
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import TextIO
+
+from jnn.data.files import Source, as_file
 
 
 @contextmanager
-def opened(path: str | Path) -> Iterator[TextIO]:
+def opened(source: Source) -> Iterator[TextIO]:
     try:
-        with Path(path).open(encoding="utf-8-sig") as file:
-            yield file
+        with io.TextIOWrapper(as_file(source).open(), "utf-8-sig") as text:
+            yield text
     except UnicodeDecodeError as error:
-        raise ValueError(f"{path} is not UTF-8 text; save it as that") from error
+        raise ValueError(f"{source} is not UTF-8 text; save it as that") from error

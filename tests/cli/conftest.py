@@ -14,6 +14,7 @@ def jnn(capsys, tmp_path, monkeypatch):
     def run(*arguments):
         status = main([str(argument) for argument in arguments])
         out, err = capsys.readouterr()
+        assert status or not err
         facts = json.loads(out) if "--json" in arguments and out else None
         return SimpleNamespace(status=status, out=out, err=err, json=facts)
 

@@ -61,5 +61,6 @@ def test_a_memory_cap_is_respected_and_compiled_code_is_kept(tmp_path):
         return subprocess.run(command, env=environment, capture_output=True, text=True)
 
     assert "would take about 4.2 GB" in jnn(*arguments).stderr
-    assert jnn("capacity", "--units", "20", "--loads", "0.1").stderr == ""
+    for _ in ("compiling", "from the cache"):
+        assert jnn("capacity", "--units", "20", "--loads", "0.1").stderr == ""
     assert list((tmp_path / "compiled").glob("*recall*"))

@@ -13,4 +13,7 @@ PREDICTED = json.loads((FOLDER / "predictions.json").read_text())
 def test_an_old_model_predicts_as_it_did(jnn, name):
     examples = FOLDER / ("new.npy" if name == "images" else "new.csv")
     found = jnn("predict", FOLDER / f"{name}.safetensors", examples, "--json").json["predictions"]
-    assert found == pytest.approx(PREDICTED[name], rel=1e-5)
+    expected = PREDICTED[name]
+    assert found == (
+        expected if isinstance(expected[0], str) else pytest.approx(expected, rel=1e-5)
+    )

@@ -28,8 +28,9 @@ def test_a_modern_net_gives_colour_pictures_back(jnn, tmp_path):
         assert facts["recalled"] == facts["cues"]
         with Image.open(tmp_path / "out/recalled/2.png") as image:
             np.testing.assert_array_equal(image, pictures[2])
-    with Image.open(tmp_path / "out/recall.gif") as animation:
-        assert animation.n_frames > 1
+        if "--gif" in options:
+            with Image.open(tmp_path / "out/recall.gif") as animation:
+                assert animation.n_frames > 1
 
 
 @pytest.mark.parametrize("rule", ["storkey", "rectified"])

@@ -65,4 +65,4 @@ def test_demo(jnn):
     result = jnn("demo")
     assert int(re.search(r"([\d,]+) came back", result.out)[1].replace(",", "")) > 4900
     assert "4 of 4 gradients are right" in result.out
-    assert {path.name for path in Path("results/demo").iterdir()} == {"recall.png", "trace.png"}
+    assert {path.name for path in Path("results/demo").glob("[!.]*")} == {"recall.png", "trace.png"}

@@ -23,7 +23,7 @@ def test_sorted_rows_with_text_labels_and_features(jnn, refusal):
     result = jnn("train", "all.csv", "--target", "KIND", "--epochs", 40, "--out", "o", "--json")
     assert (result.json["accuracy"], result.json["ignored"]) == (1, ["Id"])
     written = {"model.safetensors", "history.csv", "history.png", "held_out.png"}
-    assert {path.name for path in Path("o").iterdir()} == written
+    assert {path.name for path in Path("o").glob("[!.]*")} == written
 
     write("new.csv", Colour=["RED", "red", "None"], note=["", "", "x"], size=[990, 2010, 2010])
     assert jnn("predict", "o", "new.csv", "--json").json["predictions"] == [
@@ -32,9 +32,12 @@ def test_sorted_rows_with_text_labels_and_features(jnn, refusal):
         "$\\high$",
     ]
     assert jnn("predict", "o/model.safetensors", "new.csv").out == "'=low\n007\n$\\high$\n"
-    assert (
-        "'green' in row 2" in jnn("predict", "o", write("odd.csv", colour=["green"], size=[1])).err
-    )
+    odd = jnn("predict", "o", write("odd.csv", colour=["green"], size=[1]), "--json")
+    assert "'green' in row 2" in odd.json["notes"][0]
+    chances = jnn("predict", "o", "new.csv", "--probabilities", "--json").json
+    np.testing.assert_allclose(np.sum(chances["probabilities"], 1), 1, rtol=1e-6)
+    best = np.take(chances["classes"], np.argmax(chances["probabilities"], 1))
+    assert best.tolist() == chances["predictions"]
     assert "no column 'size'" in refusal("predict", "o", write("few.csv", colour=["red"], a=[1]))
 
 
@@ -89,9 +92,11 @@ def test_ctrl_c_leaves_a_checkpoint_that_the_same_command_resumes(jnn, monkeypat
 
 
 def test_expected_failures(jnn, refusal):
-    assert "row 3, column 'a' is empty" in refusal(
-        "train", write("gap.csv", a=[1, "", 3], b=[0, 1, 0])
-    )
+    write("gap.csv", a=[1.5, "x", 3, 4], b=[0, 1, 0, 1])
+    assert "row 3, column 'a': 'x'" in refusal("train", "gap.csv")
+    assert "--c is only for --model logistic" in refusal("train", "blobs", "--c", 2)
+    assert "--drop is only for tables" in refusal("train", "blobs", "--drop", "a")
+    assert "--size is only for" in refusal("train", "gap.csv", "--size", 8)
     assert "it has a, b" in refusal("train", "gap.csv", "--target", "c")
     assert "do not make classes" in refusal("train", write("one.csv", a=range(9), b=["x"] * 9))
     assert "needs images" in refusal("train", "blobs", "--model", "cnn")
@@ -111,3 +116,18 @@ def test_linear_regression(jnn, refusal):
     write("all.csv", size=SIZES, colour=COLOURS, price=3 * SIZES + 50 * (COLOURS == "red") + 0.5)
     assert jnn("train", "all.csv", "--model", "linear", "--json").json["rmse"] < 1e-8
     assert "only classifies" in refusal("train", "all.csv", "--model", "svm")
+
+
+@pytest.mark.parametrize("white", [1.0, 255.0])
+def test_pixels_are_scaled_as_in_training_whatever_holds_them(jnn, white):
+    shades = np.repeat([0.3, 0.7], 10)[:, None, None] + rng.uniform(-0.1, 0.1, (20, 4, 4))
+    labels = ["dark"] * 10 + ["light"] * 10
+    np.savez("all.npz", x=white * shades, y=labels)
+    assert jnn("train", "all.npz", "--model", "logistic").status == 0
+    Path("files").mkdir()
+    for number, shade in enumerate(shades):
+        Image.fromarray(np.uint8(255 * shade)).save(f"files/{number}.png")
+    for name, x in (("bytes", np.uint8(255 * shades)), ("large", 255 * shades), ("small", shades)):
+        np.save(name, x)
+    for source in ("files", "bytes.npy", "large.npy", "small.npy"):
+        assert jnn("predict", "results/train", source, "--json").json["predictions"] == labels

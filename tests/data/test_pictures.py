@@ -32,6 +32,10 @@ def palette_image():
         ("a.BMP", Image.fromarray(GREY > 0)),
         ("a.JPeG", Image.fromarray(GREY).convert("RGB")),
         ("a.png", palette_image()),
+        ("a.tiff", Image.fromarray(GREY)),
+        ("a.tif", Image.fromarray(np.float32(1 - INK))),
+        ("a.gif", Image.fromarray(GREY)),
+        ("a.pgm", Image.fromarray(GREY)),
         ("a.png", Image.fromarray(GREY.astype(np.uint16) * 257)),
         ("a.png", Image.fromarray(np.dstack([0 * INK] * 3 + [255 * INK]))),
         ("a.png", Image.fromarray(np.dstack([0 * INK + 255, GREY]))),
@@ -39,7 +43,7 @@ def palette_image():
 )
 def test_every_kind_of_image_gives_the_same_picture(tmp_path, name, image):
     image.save(tmp_path / name)
-    for stray in (".DS_Store", "._a.png", "notes.txt"):
+    for stray in (".DS_Store", "._a.png", "Thumbs.db"):
         (tmp_path / stray).write_bytes(b"\0\1")
     pictures = data.read_pictures(tmp_path)
     assert pictures.names == [name]
@@ -95,7 +99,8 @@ def test_bitmaps_as_people_type_them(tmp_path, text):
         ("a.idx", idx_bytes(INK)[:-1], "cut short"),
         ("a.idx", idx_bytes(INK)[:6], "cut short"),
         ("a.gz", gzip.compress(idx_bytes(INK))[:-9], "cut short"),
-        ("a.gz", gzip.compress(b"text"), "not an IDX file"),
+        ("a.gz", gzip.compress(b"text"), "no bitmap"),
+        ("a", b"%PDF-1.7", "is a PDF document"),
         ("labels.idx", idx_bytes(INK[0]), "not pictures"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -110,3 +115,39 @@ def test_nothing_is_unpickled(tmp_path):
     np.save(tmp_path / "a.npy", np.array([{}]))
     with pytest.raises(ValueError, match="plain values"):
         data.read_pictures(tmp_path / "a.npy")
+
+
+def test_every_file_in_a_folder_is_read_or_named(tmp_path):
+    (tmp_path / "cats/more").mkdir(parents=True)
+    (tmp_path / "cats/loop").symlink_to(tmp_path)
+    image = Image.fromarray(GREY)
+    for name in ("cats/a.webp", "cats/more/b.tiff", "loose.png"):
+        image.save(tmp_path / name)
+    image.save(tmp_path / "cats/no suffix", "PNG")
+    image.save(tmp_path / "cats/film.gif", save_all=True, append_images=[Image.fromarray(INK)])
+    (tmp_path / "cats/notes.txt").write_text("whiskers")
+    with pytest.warns(UserWarning) as caught:
+        x, y = data.read_image_classes(tmp_path)
+    assert (len(x), set(y)) == (4, {"cats"})
+    named = [str(warning.message).split(": ")[1] for warning in caught]
+    assert named == ["cats/notes.txt.", "loose.png.", "cats/film.gif."]
+
+
+def test_parts_of_a_data_set_are_not_taken_for_classes(tmp_path):
+    for folder in ("train/cats", "test/cats"):
+        (tmp_path / folder).mkdir(parents=True)
+        Image.fromarray(GREY).save(tmp_path / folder / "a.png")
+    with pytest.raises(ValueError, match=r"not classes; give .*train"):
+        data.read_image_classes(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("inks", "backdrop"),
+    [([(0, 255), (160, 255), (0, 100)], 1), ([(255, 255), (100, 255), (255, 100)], 0)],
+)
+def test_transparent_pictures_share_one_backdrop(tmp_path, inks, backdrop):
+    for number, (grey, opacity) in enumerate(inks):
+        Image.fromarray(np.dstack([0 * INK + grey, opacity * INK])).save(tmp_path / f"{number}.png")
+    for picture, (grey, opacity) in zip(data.read_pictures(tmp_path).grey(), inks, strict=True):
+        ink = backdrop + (grey / 255 - backdrop) * opacity / 255
+        np.testing.assert_allclose(picture, np.where(INK, ink, backdrop), atol=1e-6)

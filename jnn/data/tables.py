@@ -1,0 +1,235 @@
+"""Reading a table from delimited text, Parquet or a spreadsheet."""
+
+import dataclasses
+import re
+import warnings
+from collections.abc import Collection
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from jnn.core.checks import require_choice
+from jnn.data import files
+from jnn.data.cells import MISSING, is_number, simplified, tidied
+from jnn.data.columns import Columns
+from jnn.data.delimited import Grid, Row, as_grid, first_rows, read_grid
+from jnn.data.files import File, Source, as_file
+from jnn.data.headers import find_layout
+
+KINDS = (files.TEXT, files.PARQUET, files.WORKBOOK)
+_SUMMARY = re.compile(r"(grand )?(totals?|sum|summe|gesamt|mean|average):?", re.IGNORECASE)
+
+
+def read_table(
+    path: Source,
+    as_text: Collection[str] = (),
+    *,
+    header: bool | None = None,
+    decimal: str | None = None,
+    missing: Collection[str] = MISSING,
+    sheet: str | None = None,
+    expected: Collection[str] = (),
+) -> Columns:
+    """A table from UTF-8 text, Parquet or a spreadsheet. It may be gzipped, or a pipe.
+
+    Text may be parted by commas, semicolons, tabs, bars or spaces. Titles, a row of units and a
+    last row of totals are passed over, and listed in the result's `notes`.
+
+    Args:
+        path: The file.
+        as_text: Columns that keep their spelling, such as `007`.
+        header: Whether the first row names the columns. By default the rows say, and a file
+            that could be read either way is refused. Without one, the names are 1, 2 and so on.
+        decimal: `"."` or `","`. By default the cells say, and are refused if they cannot.
+        missing: The texts that stand for a missing value, besides an empty cell.
+        sheet: Of a spreadsheet; by default the first that holds anything.
+        expected: Names of columns. A row that holds them all is the header.
+
+    Returns:
+        The columns. `table[name]` gives floats, with NaN for a missing cell, or text.
+
+    >>> import pathlib, tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     path = pathlib.Path(folder, "plants.csv")
+    ...     _ = path.write_text("height;kind\\n1,5;bean\\nNA;cress\\n")
+    ...     table = read_table(path)
+    >>> table["height"].tolist(), table["kind"].tolist()
+    ([1.5, nan], ['bean', 'cress'])
+    """
+    require_choice("decimal", decimal, (None, ".", ","))
+    for argument, value in (("as_text", as_text), ("missing", missing), ("expected", expected)):
+        if isinstance(value, str):
+            raise TypeError(f"{argument} must be a list of texts, such as [{value!r}]")
+    file = as_file(path)
+    file.require("a table in CSV, Parquet or xlsx", *KINDS)
+    if sheet is not None and file.kind != files.WORKBOOK:
+        raise ValueError(f"{file} is not a spreadsheet, and has no sheet {sheet!r}")
+
+    if file.kind == files.PARQUET:
+        if header is False:
+            raise ValueError(f"{file} is a Parquet file, which always names its columns")
+        table = _from_parquet(file)
+    else:
+        table = _from_rows(file, header, sheet, expected)
+    if file.kind != files.TEXT:  # their numbers are stored as numbers, and spelled here
+        if decimal == ",":
+            raise ValueError(f"{file} is {file.kind}, whose numbers have no decimal comma")
+        decimal = "."
+    spellings = {"missing": tuple(missing), "as_text": frozenset(map(simplified, as_text))}
+    return _without_totals(dataclasses.replace(table, decimal=decimal, **spellings))  # type: ignore[arg-type]
+
+
+def _from_parquet(file: File) -> Columns:
+    import pyarrow.parquet  # slow to import, and only this needs it
+
+    def spelled(column: pa.ChunkedArray) -> pa.ChunkedArray:
+        try:
+            return column.cast(pa.string()).fill_null("")
+        except (pa.ArrowNotImplementedError, pa.ArrowInvalid):  # such as lists and bytes
+            return pa.chunked_array([list(map(str, column.to_pylist()))], pa.string())
+
+    try:
+        table = pyarrow.parquet.ParquetFile(pa.BufferReader(file.read())).read()
+    except (pa.ArrowException, OSError) as error:
+        raise ValueError(f"{file} is cut short or damaged ({error}); fetch it again") from error
+    if not len(table):
+        raise ValueError(f"{file} has a header but no rows")
+    named = list(zip(table.column_names, map(spelled, table.columns), strict=True))
+    # pandas stores its index last, where it would be taken for the target.
+    index = (table.schema.pandas_metadata or {}).get("index_columns", [])
+    named.sort(key=lambda column: column[0] not in index)
+    return Columns(str(file), _by_name(file, named), np.arange(len(table)) + 1, has_header=True)
+
+
+def _from_rows(
+    file: File, header: bool | None, sheet: str | None, expected: Collection[str]
+) -> Columns:
+    notes: list[str] = []
+    separator = None
+    if file.kind == files.WORKBOOK:
+        rows, notes = _sheet(file, sheet)
+        top = [Row(number, list(cells)) for number, cells in rows[:200] if any(cells)]
+    else:
+        separator, top = first_rows(file)
+    layout = find_layout(str(file), top, header, expected)
+    if separator is None:
+        grid = as_grid(file, rows[layout.first - 1 :], layout.width)
+    else:
+        grid = read_grid(file, separator, layout.first, layout.width)
+
+    for number, cells in layout.passed_over:
+        notes.append(f"Row {number} is not data: {' '.join(filter(None, cells))[:40]!r}.")
+    if grid.short:
+        notes.append(
+            f"Rows that end early, whose last cells count as missing: {len(grid.short):,}, "
+            f"from row {grid.short[0]}."
+        )
+    names = layout.header.cells if layout.header else [""] * layout.width
+    is_blank = _rows_equal_to(grid, [""] * layout.width)
+    is_header = _rows_equal_to(grid, names) & ~is_blank & (layout.width > 1)
+    if is_header.any():
+        notes.append(f"Rows that repeat the header: {is_header.sum():,}.")
+
+    named = [
+        (name or (f"unnamed {place}" if layout.header else str(place)), column)
+        for place, (name, column) in enumerate(zip(names, grid.columns, strict=True), 1)
+        if name or _holds_anything(column) or (not layout.header and place < layout.width)
+    ]
+    usual_decimal = None if separator == ";" else "."
+    table = Columns(
+        str(file),
+        _by_name(file, named),
+        grid.rows,
+        bool(layout.header),
+        usual_decimal=usual_decimal,
+    )
+    # In a table of one column, an empty line is a missing cell.
+    return _without(table, is_header | (is_blank & (layout.width > 1)), *notes)
+
+
+def _sheet(file: File, name: str | None) -> tuple[list[Row], list[str]]:
+    """The rows of a sheet as text, and a note on the other sheets."""
+    import python_calamine
+
+    def spelled(cell: object) -> str:
+        return str(cell).removesuffix(".0") if isinstance(cell, float) else tidied(str(cell))
+
+    try:
+        # Its warning is about merged cells, which are not asked for.
+        quietly = warnings.catch_warnings(action="ignore", category=DeprecationWarning)
+        with file.open() as stream, quietly:
+            book = python_calamine.CalamineWorkbook.from_filelike(stream)
+            if name is not None:
+                require_choice("sheet", name, book.sheet_names)
+            sheets = map(book.get_sheet_by_name, book.sheet_names if name is None else [name])
+            found = next((sheet for sheet in sheets if sheet.height), None)
+    except python_calamine.CalamineError as error:
+        raise ValueError(f"{file} cannot be read as a spreadsheet: {error}") from error
+    if found is None:
+        raise ValueError(f"{file} is empty")
+    cells = found.to_python(skip_empty_area=False)
+    rows = [Row(number, list(map(spelled, row))) for number, row in enumerate(cells, 1)]
+    others = [repr(other) for other in book.sheet_names if other != found.name and name is None]
+    note = f"Sheet {found.name!r} was read, and not {', '.join(others)}; choose with --sheet."
+    return rows, [note] if others else []
+
+
+def _by_name(file: File, named: list[tuple[str, pa.ChunkedArray]]) -> dict[str, pa.ChunkedArray]:
+    columns = {}
+    for name, column in named:
+        if name in columns:
+            raise ValueError(f"{file} has two columns named {name!r}; rename one")
+        columns[name] = column
+    return columns
+
+
+def _holds_anything(column: pa.ChunkedArray) -> bool:
+    return pc.any(pc.not_equal(pc.utf8_trim_whitespace(column), "")).as_py()
+
+
+def _rows_equal_to(grid: Grid, cells: list[str]) -> np.ndarray:
+    equal = np.ones(len(grid.rows), bool)
+    for column, cell in zip(grid.columns, cells, strict=True):
+        equal &= pc.equal(pc.ascii_trim_whitespace(column), cell).to_numpy()
+        if not equal.any():
+            break
+    return equal
+
+
+def _without(table: Columns, rows: np.ndarray, *notes: str) -> Columns:
+    cells = table.cells
+    if rows.any():
+        kept = pa.array(~rows)
+        cells = {name: column.filter(kept) for name, column in cells.items()}
+    return dataclasses.replace(
+        table, cells=cells, rows=table.rows[~rows], notes=table.notes + notes
+    )
+
+
+def _without_totals(table: Columns) -> Columns:
+    """Without a last row that is called a summary of the others, or that holds their sums."""
+    if len(table.rows) < 3:
+        return table
+    last = {name: tidied(column[-1].as_py()) for name, column in table.cells.items()}
+    numbered = [name for name, cell in last.items() if is_number(cell)]
+    label = next((name for name, cell in last.items() if _SUMMARY.fullmatch(cell)), None)
+    is_last = table.rows == table.rows[-1]
+
+    def sums_up(name: str, or_averages: bool = False) -> bool:
+        try:
+            values = table.numbers(name)
+        except ValueError:  # it is reported if the column is used
+            return False
+        above = values[:-1][np.isfinite(values[:-1])]
+        if or_averages and len(above):
+            return bool(np.isclose(values[-1], [above.sum(), above.mean()], 0.005).any())
+        return bool(np.count_nonzero(above) > 2 and np.isclose(values[-1], above.sum(), 1e-9, 0))
+
+    if label and numbered and (table.text(label) == last[label]).sum() == 1:
+        if not any(sums_up(name, or_averages=True) for name in numbered):
+            problem = "looks like a summary, but does not add up; remove the row or rename it"
+            table.refuse(label, is_last, problem)
+    elif len(numbered) < 2 or not all(map(sums_up, numbered)):
+        return table
+    return _without_totals(_without(table, is_last, f"Row {table.rows[-1]} sums up the others."))
