@@ -74,7 +74,8 @@ def run() -> int:
             os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
     # XLA logs a false alarm for each program that it loads from there (jax issue 38445), and
     # libraries report their downloads and font caches. What fails still raises an exception.
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    if os.environ.get("TF_CPP_MIN_LOG_LEVEL") != "0":  # a parent that imports JAX hands down a 1
+        os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
     logging.disable(logging.WARNING)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")

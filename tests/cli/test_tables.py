@@ -82,9 +82,9 @@ def test_the_target_is_the_last_column_and_many_scores_are_regressed_on(jnn, ref
 
 
 def test_without_a_header_columns_are_matched_by_their_number(jnn, refusal):
-    write("all.csv", False, kind=KINDS, size=SIZES, other=SIZES[::-1], name=range(40))
+    write("all.csv", False, kind=KINDS, size=SIZES, other=SIZES[::-1], number=range(40))
     assert jnn("train", "all.csv", "--target", 1, "--model", "logistic").status == 0
-    write("new.csv", False, size=[1, 3], other=[3, 1], name=[7, 8])
+    write("new.csv", False, size=[1, 3], other=[3, 1], number=[7, 8])
     found = jnn("predict", "results/train", "new.csv", "--json").json["predictions"]
     assert found == KINDS[:2].tolist()
     assert "1 columns" in refusal("predict", "results/train", write("few.csv", False, size=[1]))
