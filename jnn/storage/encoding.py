@@ -1,7 +1,6 @@
 """Objects to JSON and named arrays. What could not come back whole is refused."""
 
 from collections import OrderedDict
-from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -18,7 +17,7 @@ _TENSOR_DTYPES = {"bool", "bfloat16", "float16", "float32", "float64"} | {
 }
 
 
-def encode(value: Any, arrays: Arrays, check_code: bool = False) -> Any:
+def encode(value: Any, arrays: Arrays, check_code: bool) -> Any:
     """`value` as JSON. Its arrays go into `arrays`, each under its path.
 
     With `check_code`, a callable that holds arrays is refused, and otherwise only named.
@@ -117,8 +116,3 @@ class _Encoder:
 
 def _refusal(path: str, problem: str, fix: str) -> TypeError:
     return TypeError(f"{path or 'the object'} {problem}, which cannot be saved; {fix}")
-
-
-def descendants(cls: Any) -> Iterator[type]:
-    for child in cls.__subclasses__():
-        yield from (child, *descendants(child))

@@ -78,7 +78,7 @@ def of_rule(net):
 def of_modern(net):
     ends = hopfield.recall(net, REALS + 0.1).states
     return {
-        "energy": hopfield.energy(net, REALS),
+        "energy": hopfield.energy(net, REALS + 0.5),
         "ends": ends,
         "one": hopfield.retrieve(net, CUES),
     }
