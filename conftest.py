@@ -2,6 +2,9 @@
 
 import os
 
+# The tests run on every core, where BLAS threads would spend their time waiting for each other.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
 import jax
 from hypothesis import settings
 

@@ -9,6 +9,7 @@ from tests.public import public_objects
 
 UNDOCUMENTED = {"jnn.bench.Result", "jnn.bench.Results", "jnn.bench.describe_machine"}
 UNDOCUMENTED |= {"jnn.data.Pictures", "jnn.hopfield.Annealed", "jnn.hopfield.Samples"}
+UNDOCUMENTED |= {"jnn.losses.are_labels"}
 
 
 def run(code):

@@ -10,7 +10,7 @@ import scipy.sparse
 
 import jnn
 from jnn import classic, hopfield
-from jnn.classic import factors, interior_point, kernels, smo
+from jnn.classic import alternating, interior_point, kernels, smo
 from jnn.core import devices
 from jnn.training import engine, preparation
 from tests.hopfield.oracle import spins
@@ -27,8 +27,9 @@ def epoch(x):
 
 def factorise(_):
     rows = np.arange(8) % 4
-    runs = factors._in_runs(rows, rows, np.ones(8, np.float32), 4, 4, 2)
-    return factors._alternate(KEY, runs, runs, 8, None, (4, 4), 2, 3)
+    runs = alternating.in_runs(rows, rows, np.ones(8), rows, 2)
+    start = alternating.first_state(np.ones((4, 2), np.float32), 4)
+    return alternating.alternate(start, runs, runs, 0, None, 3)
 
 
 def alexnet(_):
