@@ -68,14 +68,14 @@ def gradcheck(
     y = rng.standard_normal(layer.apply(params, x, context).shape, np.float32)
     problem = (layer, jnn.losses.squared_error, params, x, y)
     report = jnn.check_backprop(*problem, context=context, seed=seed)
-    comparison = jnn.compare_methods(*problem, context=context) if report.ok else None
+    has_both_methods = report.ok and not report.without_backward
+    comparison = jnn.compare_methods(*problem, context=context) if has_both_methods else None
     if plot:
         jnn.plot.signals(jnn.signals(*problem, context=context)).savefig(plot)
 
     if as_json:
-        facts = {
-            k: getattr(report, k) for k in ("ok", "failures", "undecided", "culprit", "summary")
-        }
+        names = "ok failures undecided culprit summary precision resolution without_backward"
+        facts = {name: getattr(report, name) for name in names.split()}
         for method, cost in vars(comparison).items() if comparison else ():
             facts[method] = {"time": cost.timing.median} | vars(cost)
             del facts[method]["timing"]

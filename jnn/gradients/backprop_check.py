@@ -1,28 +1,31 @@
 """Checking a model's hand-written backward passes, and finding the first that goes wrong."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
-from jnn.core.devices import full_precision
 from jnn.core.tables import by_path
-from jnn.gradients.checker import (
-    Leaves,
-    Sources,
-    check,
-    float_leaves,
-    in_float64,
-    with_leaves,
-)
+from jnn.gradients.arguments import Arguments, Leaves, is_inexact, on_host, require_concrete
+from jnn.gradients.calls import Cast, at_best_precision
+from jnn.gradients.formats import FLOAT64, eps_of
+from jnn.gradients.loss_adapters import unwrapped
 from jnn.gradients.methods import Batch, Objective, checked_problem
+from jnn.gradients.mixed import has_backward, with_own_backwards
+from jnn.gradients.programs import Programs, Traced
+from jnn.gradients.readings import rms
 from jnn.gradients.reports import LeafCheck, Report
-from jnn.gradients.verdicts import agree, rms, slip
+from jnn.gradients.slips import slip
+from jnn.gradients.subjects import Subject, subject_of
+from jnn.gradients.trial import TOLERANCE, check
+from jnn.gradients.verdicts import allowance
 from jnn.layers.base import Layer, Params
-from jnn.layers.context import Context
+from jnn.layers.context import Context, prepared
 from jnn.layers.watching import Log, Visit, watched
-from jnn.losses import Loss, each_loss
+from jnn.losses import Loss
 
 _INPUT = "input"
 
@@ -37,10 +40,19 @@ def check_backprop(
     context: Context | None = None,
     seed: int = 0,
 ) -> Report:
-    """Compares the hand-written gradients with `jax.grad` and finite differences, in float64.
+    """Compares a model's hand-written gradients with `jax.grad` and finite differences.
 
-    The report has a row for each parameter. The gradient for the input is checked too, and gets
-    a row if nothing else shows its fault.
+    The model runs as it does in training, with dropout on, but in float64. Where a layer or the
+    loss has no `backward`, `jax.grad` stands in for it, and the others are still checked.
+
+    Args:
+        l2: Adds ½ · l2 · Σ‖kernel‖² to the loss.
+        context: A graph's edges, a mask, or a key for dropout other than that of `seed`.
+        seed: Of the random directions, and of dropout.
+
+    Returns:
+        A `Report`, with a row for each parameter. The gradient for the input is checked too, and
+        gets a row if nothing else shows its fault.
 
     >>> import jnn
     >>> model, x, y = jnn.mlp([5, 3]), np.eye(4), np.array([0, 1, 2, 0])
@@ -48,37 +60,69 @@ def check_backprop(
     >>> check_backprop(model, jnn.losses.softmax_cross_entropy, params, x, y).summary
     '4 of 4 gradients are right.'
     """
-    with full_precision():
-        params, x, y = in_float64((params, x, y))
-        objective, batch = checked_problem(model, loss, params, x, y, l2, context)
-        inputs = float_leaves({_INPUT: x})
-
-        def at(leaves: Leaves) -> tuple[Objective, Params, Batch]:
-            moved = with_leaves({_INPUT: x}, leaves)[_INPUT]
-            return objective, with_leaves(params, leaves), batch._replace(x=moved)
-
-        sources = Sources(
-            lambda leaves: _value(*at(leaves)),
-            lambda leaves: _manual(*at(leaves)),
-            lambda leaves: _autodiff(*at(leaves)),
-            batch=len(jax.tree.leaves(x)[0]),
-        )
-        point = float_leaves(params) | inputs
+    require_concrete((params, x, y))
+    context = prepared(context)
+    context = replace(context, key=jax.random.key(seed)) if context.key is None else context
+    with at_best_precision(partial(_Problem, model, loss, params, x, y, l2, context)) as problem:
+        subject, inputs = problem.subject, problem.inputs
+        point = {path: on_host(leaf) for path, leaf in problem.leaves.items()}
         free = [path for path, is_free in by_path(model.trainable(params)).items() if is_free]
-        report, where = check(sources, point, seed, free or inputs)
-        if report.ok and free and inputs and inputs.keys() <= sources.claimed(point).keys():
-            on_input, moved = check(sources, point, seed, inputs)
+        free = [path for path in free if path in point]
+        run = partial(check, subject, point, seed, thorough=bool(problem.without_backward))
+        report, where = run(only=free or inputs)
+        if report.ok and free and inputs and set(inputs) <= problem.manual_paths:
+            on_input, moved = run(only=inputs)
             report = replace(report, passes=report.passes + on_input.passes)
             if on_input.failures:
                 report, where = replace(report, leaves=report.leaves + on_input.leaves), moved
 
         fixed = (
-            LeafCheck(p, a.shape, "fixed") for p, a in by_path(params).items() if p not in free
+            LeafCheck(p, np.shape(a), "fixed") for p, a in by_path(params).items() if p not in free
         )
-        order = list(by_path(params) | inputs)
-        rows = sorted((*report.leaves, *fixed), key=lambda leaf: order.index(leaf.path))
-        report = replace(report, leaves=tuple(rows))
-        return _with_culprit(report, *at(where), sources.batch) if report.failures else report
+        places = {path: place for place, path in enumerate([*by_path(params), *inputs])}
+        rows = sorted((*report.leaves, *fixed), key=lambda row: places.get(row.path, len(places)))
+        report = replace(report, leaves=tuple(rows), without_backward=problem.without_backward)
+        return _with_culprit(report, problem, where) if report.failures else report
+
+
+class _Problem:
+    """A model's loss as a function of its parameters and its input, in one precision."""
+
+    def __init__(
+        self,
+        model: Layer,
+        loss: Loss,
+        params: Params,
+        x: Any,
+        y: Any,
+        l2: float,
+        context: Context,
+        cast: Cast,
+        trace: bool,
+    ) -> None:
+        self.x64 = jax.enable_x64.value
+        params, x, y = jax.tree.map(lambda a: cast(a) if is_inexact(a) else a, (params, x, y))
+        self.objective, self._batch = checked_problem(model, loss, params, x, y, l2, context)
+        self._params, self._x = Arguments(params), Arguments({_INPUT: self._batch.x})
+        self.inputs = list(self._x.parameters)
+        self.leaves = self._params.parameters | self._x.parameters
+        subject = subject_of(
+            lambda leaves: [_value(*self.at(leaves))],
+            lambda leaves, _: _manual(*self.at(leaves)),
+            self.leaves,
+            ["reverse"],
+            trace,
+            given_is_grad=True,
+        )
+        self.subject: Subject = replace(subject, examples=len(jax.tree.leaves(self._batch.x)[0]))
+        self.manual_paths = set(subject.programs.parts["given"].results[1])
+        parts: list[Layer | Loss] = [*model.all_layers(), unwrapped(self.objective.loss)]
+        lacking = (part for part in parts if _lacks_backward(part))
+        self.without_backward = tuple(dict.fromkeys(type(part).__name__ for part in lacking))
+
+    def at(self, leaves: Leaves) -> tuple[Objective, Params, Batch]:
+        x = self._x.rebuilt(leaves, jnp.asarray)[_INPUT]
+        return self.objective, self._params.rebuilt(leaves, jnp.asarray), self._batch._replace(x=x)
 
 
 @jax.jit
@@ -88,41 +132,80 @@ def _value(objective: Objective, params: Params, batch: Batch) -> jax.Array:
 
 @jax.jit
 def _manual(objective: Objective, params: Params, batch: Batch) -> Leaves:
-    _, d_params, d_input = objective.backprop(params, batch)
-    return by_path(objective.with_decay(params, d_params)) | by_path({_INPUT: d_input})
+    _, d_params, d_input = _backprop(_completed(objective.model), objective, params, batch)
+    return _named(objective.with_decay(params, d_params), d_input)
 
 
-@jax.jit
-def _autodiff(objective: Objective, params: Params, batch: Batch) -> Leaves:
-    def value(params: Params, x: Any) -> jax.Array:
-        return objective.value(params, batch._replace(x=x))[0]
+def _backprop(model: Layer, objective: Objective, params: Params, batch: Batch) -> tuple[Any, ...]:
+    outputs, saved = batch.through(model, params)
+    try:
+        delta = objective.d_outputs(outputs, batch)
+    except NotImplementedError:
+        delta = jax.grad(objective.mean_loss)(outputs, batch)
+    return outputs, *model.backward(params, saved, delta)
 
-    return _floats_only(*jax.grad(value, (0, 1), allow_int=True)(params, batch.x))
 
-
-def _floats_only(d_params: Params, d_input: Any) -> Leaves:
+def _named(d_params: Params, d_input: Any) -> Leaves:
     gradients = by_path(d_params) | by_path({_INPUT: d_input})
-    return {path: g for path, g in gradients.items() if g.dtype != jax.dtypes.float0}
+    return {p: g for p, g in gradients.items() if getattr(g, "dtype", None) != jax.dtypes.float0}
 
 
-def _with_culprit(
-    report: Report, objective: Objective, params: Params, batch: Batch, batch_size: int
-) -> Report:
+def _lacks_backward(part: Layer | Loss) -> bool:
+    """An inherited backward counts, even beside a new forward: `method="manual"` would use it."""
+    return not any(has_backward(object.__new__(cls)) for cls in type(part).__mro__[:-1])
+
+
+def _completed(layer: Layer) -> Layer:
+    """`layer`, with a backward by autodiff wherever one is missing."""
+    if _lacks_backward(layer):
+        return _ByAutodiff(layer)
+    return layer.with_layers(_completed, deep=False)
+
+
+class _ByAutodiff(Layer):
+    layer: Layer
+
+    def forward(self, params: Params, x: Any, context: Context) -> tuple[Any, tuple]:
+        return self.layer.forward(params, x, context)[0], (x, context)
+
+    def backward(self, params: Params, saved: tuple, delta: Any) -> tuple[Params, Any]:
+        x, context = saved
+        inner = self.layer.with_layers(with_own_backwards, deep=False)
+        _, pull_back = jax.vjp(lambda p, x: inner.forward(p, x, context)[0], params, x)
+        d_params, d_input = pull_back(delta)
+        return d_params, d_input if any(map(is_inexact, jax.tree.leaves(x))) else None
+
+    def children(self) -> dict[str, Layer]:
+        return {}
+
+    def trainable(self, params: Params) -> Any:
+        return self.layer.trainable(params)
+
+    @property
+    def name(self) -> str:
+        return self.layer.name
+
+    def __repr__(self) -> str:
+        return repr(self.layer)
+
+
+def _with_culprit(report: Report, problem: _Problem, point: Leaves) -> Report:
     """Tries each backward alone, on the δ that really reached it, from the loss down."""
     log = Log()
 
-    @jax.jit
-    def step_by_step(params: Params, batch: Batch) -> list[tuple[Leaves, Leaves]]:
-        watching = objective._replace(model=watched(objective.model, log))
-        (_, outputs), *_ = watching.backprop(params, batch)
-        d_outputs = jax.grad(lambda o: each_loss(objective.loss, o, batch.y).mean())(outputs)
-        of_loss = by_path({_INPUT: log.backward[-1].d_output}), by_path({_INPUT: d_outputs})
+    def step_by_step(leaves: Leaves, _: Any) -> list[tuple[Leaves, Leaves]]:
+        objective, params, batch = problem.at(leaves)
+        model = watched(_completed(objective.model), log)
+        outputs = _backprop(model, objective, params, batch)[0]
+        true = jax.grad(objective.mean_loss)(outputs, batch)
+        of_loss = _named({}, log.backward[-1].d_output), _named({}, true)
         return [of_loss, *map(_both_ways, log.backward)]
 
-    results = jax.tree.map(np.asarray, step_by_step(params, batch))
-    suspects = [("loss", objective.loss), *((visit.path, visit.layer) for visit in log.backward)]
-    for (path, suspect), (manual, true) in zip(suspects, results, strict=True):
-        if faults := _faults(manual, true, batch_size):
+    with jax.enable_x64(problem.x64):
+        steps = Programs({"steps": Traced.of(step_by_step, problem.leaves, None)})
+    suspects = [("loss", problem.objective.loss), *((v.path, v.layer) for v in log.backward)]
+    for (path, suspect), (manual, true) in zip(suspects, steps("steps", point), strict=True):
+        if faults := _faults(manual, true, problem.subject.examples, eps_of(steps.precision)):
             if getattr(suspect, "surrogate", False):
                 faults += " It is a surrogate, wrong on purpose: measure it with jnn.alignment."
             diagnosis = f"The backward of {path}, {suspect}, is the first to go wrong: {faults}"
@@ -136,23 +219,29 @@ def _both_ways(visit: Visit) -> tuple[Leaves, Leaves]:
 
     if jax.tree.map(np.shape, visit.d_output) != jax.tree.map(np.shape, visit.output):
         return {}, {}  # a later layer is at fault
-    true = _floats_only(*jax.vjp(forward, visit.params, visit.x)[1](visit.d_output))
-    free = by_path(visit.layer.trainable(visit.params))
-    manual = by_path(visit.d_params) | by_path({_INPUT: visit.d_input})
+    delta = jax.tree.map(lambda d, y: d.astype(y.dtype), visit.d_output, visit.output)
+    true = _named(*jax.vjp(forward, visit.params, visit.x)[1](delta))
+    free, manual = (
+        by_path(visit.layer.trainable(visit.params)),
+        _named(visit.d_params, visit.d_input),
+    )
     return manual, {path: g for path, g in true.items() if free.get(path, path in manual)}
 
 
-def _faults(manual: Leaves, true: Leaves, batch_size: int) -> str:
-    floor = 1e-12 * max((rms(g) for g in true.values() if np.isfinite(g).all()), default=0)
+def _faults(manual: Leaves, true: Leaves, examples: int, eps: float) -> str:
+    largest = max((rms(g) for g in true.values() if np.isfinite(g).all()), default=0)
     found = []
     for path, truth in true.items():
+        allowed = (
+            allowance(truth, TOLERANCE) + 4096 * eps_of(FLOAT64) * largest + 4 * eps * rms(truth)
+        )
         if path not in manual or manual[path].shape != truth.shape:
             cause = "it has the wrong shape"
         elif not np.isfinite(manual[path]).all():
             cause = "it is not finite"
-        elif not np.isfinite(truth).all() or agree(manual[path], truth, floor):
+        elif not np.isfinite(truth).all() or (abs(manual[path] - truth) <= allowed).all():
             continue
         else:
-            cause = slip(manual[path], np.asarray, truth, batch_size)
+            cause = slip(manual[path], np.asarray, truth, allowed, examples)
         found.append(f"its gradient for the {path}" + (f" ({cause})" if cause else ""))
     return " and ".join(found) + "." if found else ""

@@ -1,5 +1,6 @@
 """What a gradient check found."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from jnn.core.tables import ShownAsTable, Table
@@ -22,6 +23,9 @@ class LeafCheck:
     index: tuple[int, ...] | None = None
     """The worst entry of a wrong leaf."""
     note: str = ""
+    resolution: float | None = None
+    """The least error that would have shown in any one entry of a leaf that passed: as a share of
+    that entry, or of `size` if the entry is smaller."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -34,6 +38,17 @@ class Report(ShownAsTable):
     culprit: str | None = None
     """The path of the layer whose backward first goes wrong, or `"loss"`."""
     diagnosis: str = ""
+    precision: str = "float64"
+    """The narrowest format in which the function or its derivatives compute."""
+    modes: tuple[str, ...] = ()
+    """The modes of autodiff that were run: `"reverse"`, `"forward"`, both or neither."""
+    without_backward: tuple[str, ...] = ()
+    """The layers, or the loss, that have no backward, so that `jax.grad` stood in for it."""
+
+    @property
+    def resolution(self) -> float | None:
+        """The least relative error that would have shown in any entry of any `ok` leaf."""
+        return max((leaf.resolution for leaf in self.leaves if leaf.resolution), default=None)
 
     @property
     def failures(self) -> list[str]:
@@ -65,16 +80,32 @@ class Report(ShownAsTable):
                 leaf.path,
                 str(leaf.shape),
                 *map(_short, (leaf.size, leaf.autodiff_error, leaf.differences_error)),
+                _short(leaf.resolution),
                 leaf.verdict,
             ]
             for leaf in self.leaves
         ]
-        header = ["leaf", "shape", "gradient", "vs jax.grad", "vs differences", "verdict"]
+        header = ["leaf", "shape", "gradient", "vs jax.grad", "vs differences", "resolution"]
         notes = [f"{leaf.path}: {leaf.note}." for leaf in self.leaves if leaf.note]
-        return Table(header, rows, [*notes, self._verdict()])
+        return Table([*header, "verdict"], rows, [*notes, *self._remarks(), self._verdict()])
+
+    def _remarks(self) -> Iterator[str]:
+        if self.without_backward:
+            yield f"jax.grad stood in for the backward of {', '.join(self.without_backward)}."
+        if self.modes == ("forward",):
+            yield "Only forward mode was checked."
+        if self.ok and self.resolution:
+            narrow = f"The code computes in {self.precision}. " * (self.precision != "float64")
+            least = _short(self.resolution)
+            yield f"{narrow}A relative error of {least} in any one entry would have shown."
 
     def _verdict(self) -> str:
         total = sum(leaf.verdict != "fixed" for leaf in self.leaves)
+        if self.ok and (self.resolution or 0) > 0.1 and self.precision != "float64":
+            return (
+                f"{total} of {total} gradients are right as far as {self.precision} can show, "
+                f"which is to {self.resolution:.0%} in any one entry."
+            )
         if self.ok:
             return f"{total} of {total} gradients are right."
         counts = {"wrong": len(self.failures), "undecided": len(self.undecided)}

@@ -10,6 +10,12 @@ class Cube(jnn.Activation):
     def slope(self, z, a):
         return 2 * z**2
 
+class Square(jnn.Activation):
+    def value(self, z):
+        return z**2
+
+unfinished = jnn.mlp([4, 2], Square())
+
 def wrong():
     return jnn.mlp([4, 2], Cube())
 """
@@ -28,6 +34,8 @@ def test_a_users_model(jnn, refusal):
     assert result.status == 1
     assert "01_cube" in result.out
     assert "0.666667 times" in result.out
+    result = jnn("gradcheck", "models.py:unfinished", "--shape", 3, "--json")
+    assert (result.status, result.json["without_backward"]) == (0, ["Square"])
     assert "--shape" in refusal("gradcheck", "models.py:wrong")
     assert "defines no 'right'" in refusal("gradcheck", "models.py:right")
     assert "lenet5" in refusal("gradcheck", "resnet")

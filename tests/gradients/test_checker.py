@@ -1,142 +1,13 @@
 import jax
+import jax.extend
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import jnn
-from tests.layers.cases import IMAGES, INDICES, PADDED, SEQUENCES
-
-rng = np.random.default_rng(0)
-X, LABELS, KEY = rng.normal(size=(8, 5)), np.arange(8) % 3, jax.random.key(0)
-LOSS = jnn.losses.softmax_cross_entropy
-W = rng.normal(size=(30, 30))
-
-
-def check(model, x=X, y=LABELS, loss=LOSS, **options):
-    return jnn.check_backprop(model, loss, model.init(KEY, x), x, y, **options)
-
-
-def with_backward(f, backward):
-    wrapped = jax.custom_vjp(lambda w: f(w))
-    wrapped.defvjp(lambda w: (f(w), w), lambda w, g: (g * backward(w),))
-    return wrapped
-
-
-def sines(w):
-    return jnp.sin(w).sum()
-
-
-@given(
-    seed=st.integers(0, 2**31), gain=st.sampled_from([1e-3, 1, 30]), shift=st.sampled_from([0, -50])
-)
-@pytest.mark.parametrize("activation", ["relu", "sigmoid"])
-def test_no_false_alarm_on_kinks_or_on_dead_or_saturated_units(activation, seed, gain, shift):
-    model, x = jnn.mlp([6, 6, 3], activation), np.where(np.arange(8)[:, None] < 2, 0, X)
-    params = jax.tree.map(lambda a: gain * np.asarray(a), model.init(jax.random.key(seed), x))
-    params["02_dense"]["bias"] += shift
-    report = jnn.check_backprop(model, LOSS, params, x, LABELS, seed=seed)
-    assert report.ok, report.summary
-
-
-def test_images_full_of_ties_pass_in_a_few_passes_a_leaf():
-    model = jnn.Sequential(
-        jnn.Conv(4, 3), jnn.ReLU(), jnn.MaxPool(2), jnn.Flatten(), jnn.Dense(300)
-    )
-    report = check(model, IMAGES, LABELS[:2], l2=0.1)
-    assert report.ok, report.summary
-    assert len(report.leaves) == 4
-    assert report.passes <= 24 * 5
-
-
-def test_a_gradient_that_is_pure_rounding_is_negligible():
-    layers = jnn.Embedding(4, 4), jnn.Attention(2), jnn.Dropout(0.2), jnn.Frozen(jnn.Dense(4))
-    report = check(
-        jnn.Sequential(*layers), INDICES, INDICES, context=jnn.Context(KEY, mask=PADDED.mask)
-    )
-    verdicts = {leaf.path: leaf.verdict for leaf in report.leaves}
-    assert verdicts["01_attention/key/bias"] == "negligible"
-    assert verdicts["03_dense/kernel"] == "fixed"
-    assert report.ok
-
-
-def test_another_slope_at_the_kink_is_no_fault():
-    class Eager(jnn.ReLU):
-        def slope(self, z, a):
-            return z >= 0
-
-    report = check(jnn.mlp([4, 3], Eager()), np.where(np.arange(8)[:, None] < 2, 0, X))
-    assert report.ok
-    assert "kink" in report.leaves[0].note
-
-
-@pytest.mark.parametrize(
-    ("spoil", "cause"),
-    [
-        (lambda g: -g, "sign is flipped"),
-        (lambda g: 8 * g, "too large by the batch size, 8"),
-        (lambda g: g / 8, "too small by the batch size, 8"),
-        (lambda g: 1.001 * g, "1.001 times"),
-        (lambda g: g.T, "transposed"),
-        (lambda g: 0 * g, "zero throughout"),
-        (lambda g: g[:, :2], r"shape (5, 2)"),
-        (lambda g: g.at[1, 2].set(jnp.nan), "at [1, 2] it is nan"),
-        (lambda g: g.at[3, 1].add(1e-3 * g.std()), "at [3, 1]"),
-    ],
-)
-def test_a_slip_is_named_with_its_leaf_and_layer(spoil, cause):
-    class Slipped(jnn.Dense):
-        def backward(self, params, x, delta):
-            gradients, d_input = super().backward(params, x, delta)
-            return gradients | {"kernel": spoil(gradients["kernel"])}, d_input
-
-    report = check(jnn.Sequential(jnn.Dense(5), jnn.Sequential(Slipped(5)), jnn.Dense(3)))
-    assert not report
-    assert report.failures == ["01_sequential/00_slipped/kernel"]
-    assert report.culprit == "01_sequential/00_slipped"
-    assert cause in report.summary
-    assert "\n" not in report.summary
-
-
-class Forgetful(jnn.Tanh):
-    def slope(self, z, a):
-        return 1 - a
-
-
-def test_the_culprit_may_have_no_parameters_of_its_own():
-    report = check(jnn.Sequential(jnn.Dense(4), jnn.Tanh(), Forgetful(), jnn.Dense(3)))
-    assert (report.failures, report.culprit) == (
-        ["00_dense/bias", "00_dense/kernel"],
-        "02_forgetful",
-    )
-
-
-@pytest.mark.parametrize("model", [Forgetful(), jnn.Sequential(Forgetful(), jnn.Dense(3))])
-def test_a_wrong_input_gradient_is_caught_where_no_parameter_shows_it(model):
-    assert check(model).failures == ["input"]
-
-
-def test_giving_all_of_delta_to_each_tied_pixel_is_caught():
-    class Generous(jnn.MaxPool):
-        def backward(self, params, saved, delta):
-            x, _, y = saved
-            return {}, (x == y) * delta
-
-    model = jnn.Sequential(jnn.Conv(3, 1), Generous(2), jnn.Flatten())
-    assert check(model, np.ones((8, 2, 2, 1))).culprit == "01_generous"
-
-
-def test_the_loss_may_be_the_culprit():
-    class Doubled(jnn.losses.SquaredError):
-        def backward(self, outputs, targets):
-            return 2 * (outputs - targets)
-
-    assert check(jnn.Dense(6), SEQUENCES, SEQUENCES, Doubled()).culprit == "loss"
-
-
-def test_a_surrogate_is_pointed_to_alignment():
-    assert "jnn.alignment" in check(jnn.mlp([4, 3], "sign")).summary
+from tests.gradients.rules import W, custom_vjp, sines, with_backward
 
 
 @pytest.mark.parametrize("scale", [1e-12, 1, 1e9])
@@ -175,7 +46,6 @@ def test_a_nan_at_the_given_point_alone_fails():
     [
         lambda w: 1e15 + sines(w),
         lambda w: sines(w) + 1e-2 * jax.lax.stop_gradient(jnp.sin(1e13 * w)).sum(),
-        lambda w: sines(w.astype(jnp.float16)).astype(float),
     ],
 )
 def test_where_it_cannot_tell_it_says_so(f):
@@ -218,3 +88,184 @@ def test_names_stay_text_in_a_notebook():
     page = jnn.check_gradient(lambda p: p["<b>"] ** 2, {"<b>": 1.0})._repr_html_()
     assert "&lt;b&gt;" in page
     assert "<b>" not in page
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, lambda f: lambda w: f(w).sum()])
+def test_a_rule_that_ignores_its_cotangent(wrap):
+    report = jnn.check_gradient(wrap(custom_vjp(jnp.sin, lambda w, c: jnp.cos(w))), W[0])
+    assert "ignores the cotangent" in report.summary
+
+
+def test_a_rule_that_is_right_only_for_positive_cotangents():
+    f = custom_vjp(sines, lambda w, c: abs(c) * jnp.cos(w))
+    assert jnn.check_gradient(f, W[0]).failures == ["params"]
+
+
+def test_a_rule_whose_value_is_not_the_functions():
+    f = custom_vjp(jnp.sin, lambda w, c: c * jnp.cos(w), forward=lambda w: jnp.sin(w) + 1e-3)
+    assert jnn.check_gradient(f, W[0]).failures == ["value in reverse mode"]
+
+    g = jax.custom_jvp(jnp.sin)
+    g.defjvp(lambda w, t: (jnp.tan(*w), t[0] * jnp.cos(*w)))
+    report = jnn.check_gradient(g, W[0])
+    assert report.failures == ["value in forward mode", "value in reverse mode"]
+
+
+@pytest.mark.parametrize("slope", [3.0, 3.01])
+def test_forward_mode_must_agree_with_reverse_mode(slope):
+    triple = jax.extend.core.Primitive("triple")
+    triple.def_impl(lambda x: 3 * x)
+    triple.def_abstract_eval(lambda x: x)
+    jax.interpreters.mlir.register_lowering(
+        triple, jax.interpreters.mlir.lower_fun(lambda x: [3 * x])
+    )
+    jax.interpreters.ad.deflinear2(triple, lambda c, x: [c * 9 / slope])
+    f = jax.custom_jvp(lambda w: 3 * w)
+    f.defjvp(lambda w, t: (f(*w), triple.bind(*t) * slope / 3))
+    report = jnn.check_gradient(f, W[0])
+    assert (report.modes, report.ok) == (("reverse", "forward"), slope == 3)
+    assert report.ok or "forward mode gives" in report.summary
+
+
+def test_a_mode_that_is_demanded_must_run():
+    f = with_backward(sines, jnp.cos)
+    assert jnn.check_gradient(f, W[0]).modes == ("reverse",)
+    with pytest.raises(TypeError, match="forward"):
+        jnn.check_gradient(f, W[0], modes=["reverse", "forward"])
+
+
+def test_second_derivatives():
+    def failures(backward, **options):
+        return jnn.check_gradient(custom_vjp(jnp.sin, backward), W[0], **options).failures
+
+    def frozen_slope(w, c):
+        return c * jnp.cos(jax.lax.stop_gradient(w))
+
+    assert failures(lambda w, c: c * jnp.cos(w), order=2) == failures(frozen_slope) == []
+    assert failures(frozen_slope, order=2) == ["params (order 2)"]
+    frozen_cotangent = failures(lambda w, c: jax.lax.stop_gradient(c) * jnp.cos(w), order=2)
+    assert frozen_cotangent == ["cotangent/0 (order 2)"]
+    assert len(jnn.check_gradient(sines, W[0], jnp.cos, order=3).leaves) == 4
+
+
+@given(seed=st.integers(0, 999), decades=st.integers(0, 7), entry=st.integers(0, 5))
+@pytest.mark.parametrize("source", ["grad", "custom_vjp", "NumPy"])
+def test_a_large_entry_hides_no_small_one(source, seed, decades, entry):
+    weights = np.logspace(decades, 0, 6)
+
+    def f(w):
+        return (weights * (np.asarray(w) if source == "NumPy" else w) ** 2).sum()
+
+    def check(error):
+        def grad(w):
+            return 2 * weights * w * (1 + error * (np.arange(6) == entry))
+
+        if source == "custom_vjp":
+            return jnn.check_gradient(with_backward(f, grad), np.ones(6), seed=seed)
+        return jnn.check_gradient(f, np.ones(6), grad, seed=seed)
+
+    assert check(0).ok
+    assert [(leaf.verdict, leaf.index) for leaf in check(1e-3).leaves] == [("WRONG", (entry,))]
+
+
+def test_a_large_output_hides_no_small_one():
+    small = custom_vjp(jnp.sin, lambda w, c: 1.01 * c * jnp.cos(w))
+    assert not jnn.check_gradient(lambda w: (1e6 * jnp.exp(w), small(w)), W[0]).ok
+
+
+@settings(max_examples=5)
+@given(seed=st.integers(0, 999), entry=st.integers(0, 29))
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_an_error_of_the_stated_resolution_is_seen(dtype, seed, entry):
+    def check(error):
+        def grad(w):
+            g = np.cos(dtype(w))
+            g[entry] += error * max(abs(g[entry]), np.sqrt(np.mean(g**2)))
+            return g
+
+        return jnn.check_gradient(lambda w: np.sin(dtype(w)).sum(), W[1], grad, seed=seed)
+
+    resolution = check(0).resolution
+    assert resolution < 5e-3
+    assert not check(resolution).ok
+
+
+def test_complex_numbers_follow_jaxs_convention():
+    z = W[0] + 1j * W[1]
+    assert jnn.check_gradient(lambda z: {"a": jnp.sin(z) * z.conj(), "b": abs(z)}, z).ok
+    assert jnn.check_gradient(jnp.fft.rfft, W[0]).ok
+    assert jnn.check_gradient(lambda z: (np.abs(z) ** 2).sum(), z, lambda z: 2 * z.conj()).ok
+    report = jnn.check_gradient(lambda z: (np.abs(z) ** 2).sum(), z, lambda z: 2 * z)
+    assert "complex conjugate" in report.summary
+
+
+def test_aux_is_ignored_or_else_checked():
+    def f(w):
+        return sines(w), {"metric": jax.lax.stop_gradient(w), "steps": 3, "name": "text"}
+
+    assert jnn.check_gradient(f, W[0], has_aux=True).ok
+    assert jnn.check_gradient(f, W[0], jnp.cos, has_aux=True).ok
+    assert jnn.check_gradient(f, W[0], lambda w: (jnp.cos(w), None), has_aux=True).ok
+    assert jnn.check_gradient(f, W[0]).failures == ["params"]
+
+
+@pytest.mark.parametrize(("half", "failures"), [(0.5, []), (0.5005, ["params"])])
+def test_a_while_loop(half, failures):
+    def roots(a):
+        return jax.lax.while_loop(
+            lambda s: abs(s * s - a).max() > 1e-12, lambda s: (s + a / s) / 2, a
+        )
+
+    a = 1 + abs(W[0, :5])
+    report = jnn.check_gradient(lambda a: roots(a).sum(), a, lambda a: half / jnp.sqrt(a))
+    assert (report.failures, report.undecided) == (failures, [])
+    alone = jnn.check_gradient(roots, a)
+    assert (alone.ok, alone.modes) == (True, ("forward",))
+
+
+def test_masked_logits_and_saturation_are_no_fault():
+    mask = np.arange(30) % 3 > 0
+    assert jnn.check_gradient(lambda w: jax.nn.log_softmax(w, where=mask), W[0]).ok
+    assert jnn.check_gradient(lambda w: jnp.log(1 + jnp.exp(w)), np.array([-40.0, -30, -20, 3])).ok
+
+
+def test_a_true_step_is_not_taken_for_rounding():
+    w = W.ravel()
+    assert jnn.check_gradient(lambda w: jnp.floor(w) + w**2, w).ok
+    straight_through = jnn.check_gradient(lambda w: w + jax.lax.stop_gradient(w.round() - w), w)
+    assert straight_through.failures == ["params"]
+
+
+@pytest.mark.parametrize("w", [[1e-20] * 3, [1e-20, 1.0], [1e-13, 0.0]])
+def test_entries_that_are_nearly_zero_are_still_judged(w):
+    def check(first):
+        slopes = np.where(np.arange(len(w)) == 0, first, 3.0)
+        return jnn.check_gradient(
+            lambda w: 1 + 3 * np.asarray(w).sum(), np.array(w), lambda w: slopes
+        )
+
+    assert (check(3).ok, check(3.003).failures) == (True, ["params"])
+
+
+def test_tolerance_admits_an_approximate_gradient():
+    assert not jnn.check_gradient(sines, W[0], lambda w: 1.002 * jnp.cos(w)).ok
+    assert jnn.check_gradient(sines, W[0], lambda w: 1.002 * jnp.cos(w), tolerance=5e-3).ok
+
+
+@pytest.mark.parametrize(
+    ("f", "options", "message"),
+    [
+        (jnp.sin, {"grad": jnp.cos}, "pass vjp="),
+        (sines, {"has_aux": True}, "pair"),
+        (jnp.argmax, {}, "must give floats"),
+        (sines, {"grad": jnp.cos, "vjp": jnp.cos}, "not both"),
+        (sines, {"modes": "rev"}, "'reverse', 'forward'"),
+        (sines, {"modes": ()}, "no derivative"),
+        (sines, {"order": 0}, "order"),
+        (sines, {"args": W}, "tuple"),
+        (lambda w: np.sin(w).sum(), {}, "pass grad="),
+    ],
+)
+def test_a_misuse_is_named(f, options, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        jnn.check_gradient(f, W[0], **options)

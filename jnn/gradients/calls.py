@@ -1,0 +1,115 @@
+"""Calling a user's code in the best precision that it can run in."""
+
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jnn.core.devices import full_precision
+from jnn.gradients.arguments import Arguments, Leaves, dtype_of, is_inexact, like, on_host
+
+T = TypeVar("T")
+Cast = Callable[[Any], np.ndarray]
+"""Brings an argument to the host, in the dtype that the code is to run in."""
+
+
+class _MisuseError(ValueError):
+    """A mistake in the call, which no other precision or kind of array would mend."""
+
+
+def as_given(leaf: Any) -> np.ndarray:
+    return on_host(leaf).astype(jax.dtypes.canonicalize_dtype(dtype_of(leaf)))
+
+
+@contextmanager
+def at_best_precision(prepare: Callable[[Cast, bool], T]) -> Iterator[T]:
+    """`prepare(cast, trace)` in the first way that works, and the settings to run it under.
+
+    Traced is better than not, and float64 is better than the dtypes that were given. If nothing
+    works, the error is that of the code as the user would run it.
+    """
+    own_x64 = jax.enable_x64.value
+    dtypes = (on_host, True), (as_given, own_x64)
+    ways = [(trace, cast, x64) for trace in (True, False) for cast, x64 in dtypes]
+    with full_precision():
+        for way in ways:
+            trace, cast, x64 = way
+            try:
+                with jax.enable_x64(x64), warnings.catch_warnings():
+                    warnings.simplefilter("ignore")  # about dtypes that the user never chose
+                    prepared = prepare(cast, trace)
+                break
+            except Exception as error:
+                if type(error).__name__ == "TraceContextError":
+                    error.add_note("Pass the NNX module in params or args, not by closure.")
+                if way is ways[-1] and isinstance(error, jax.errors.TracerArrayConversionError):
+                    raise TypeError(
+                        "JAX cannot differentiate this code; pass grad= or vjp="
+                    ) from error
+                if way is ways[-1] or isinstance(error, _MisuseError):
+                    raise
+        yield prepared
+
+
+@dataclass
+class Call:
+    """The user's functions, as functions of named leaves."""
+
+    f: Callable[..., Any]
+    params: Arguments
+    args: Arguments
+    grad: Callable[..., Any] | None
+    vjp: Callable[..., Any] | None
+    has_aux: bool
+    layout: tuple[Any, list[Any]] = (None, [])
+    """The structure and the leaves of the last output, which a cotangent copies."""
+
+    def _arguments(self, cast: Cast, leaves: Leaves) -> tuple[Any, ...]:
+        array = np.array if all(isinstance(a, np.ndarray) for a in leaves.values()) else jnp.asarray
+
+        def convert(leaf: Any) -> Any:
+            return array(cast(leaf))
+
+        return self.params.rebuilt(leaves, convert), *self.args.rebuilt({}, convert)
+
+    def outputs(self, cast: Cast, leaves: Leaves) -> list:
+        result = self.f(*self._arguments(cast, leaves))
+        if self.has_aux:
+            if not isinstance(result, tuple | list) or len(result) != 2:
+                raise _MisuseError("with has_aux=True, f must give a pair (output, aux)")
+            result = result[0]
+        everything, structure = jax.tree.flatten(result)
+        self.layout = structure, everything
+        outputs = [leaf for leaf in everything if is_inexact(leaf)]
+        if all(0 in np.shape(leaf) for leaf in outputs):
+            raise _MisuseError("f must give floats, or there is nothing to differentiate")
+        if self.grad and (
+            len(outputs) > 1 or np.shape(outputs[0]) or dtype_of(outputs[0]).kind == "c"
+        ):
+            shapes = ", ".join(f"{dtype_of(y)}{list(np.shape(y))}" for y in outputs)
+            raise _MisuseError(
+                f"grad is for an f that gives one real number, not {shapes}; "
+                "pass vjp= for any output, or has_aux=True for (loss, aux)"
+            )
+        return outputs
+
+    def gradients(self, cast: Cast, leaves: Leaves, cotangent: list) -> Leaves:
+        params, *args = self._arguments(cast, leaves)
+        if self.vjp:
+            structure, everything = self.layout
+            pieces = iter(cotangent)
+            filled = [like(y, next(pieces)) if is_inexact(y) else None for y in everything]
+            return self._named(self.vjp(params, structure.unflatten(filled), *args))
+        assert self.grad
+        return self._named(self.grad(params, *args))
+
+    def _named(self, gradient: Any) -> Leaves:
+        wanted, found = self.params.parameters.keys(), Arguments(gradient).leaves
+        if self.has_aux and isinstance(gradient, tuple) and not wanted <= found.keys():
+            found = Arguments(gradient[0]).leaves  # as jax.grad(f, has_aux=True) gives it
+        return {path: found[path] for path in wanted if path in found}
