@@ -1,4 +1,4 @@
-"""False alarms and missed faults of gradient checkers, each with its defaults, in float64."""
+"""False alarms and missed faults of gradient checkers, each with its defaults."""
 
 import time
 from collections import Counter
@@ -11,7 +11,9 @@ import numpy as np
 import torch
 
 import jnn
+from benchmarks import checker_faults, checker_speed
 from benchmarks.checker_cases import LOSS, Case, correct_cases, faulty_cases
+from benchmarks.checker_corpus import corpus
 from benchmarks.report import table
 
 
@@ -50,18 +52,23 @@ CHECKERS: dict[str, Callable[[Case], bool]] = {
 
 
 def run(quick: bool) -> None:
+    torch.set_num_threads(1)  # on matrices this small, more only spin
+    _score_corpus(1 if quick else None)
     correct, faulty = (6, 7) if quick else (500, 200)
-    _score("False alarms on correct gradients", correct_cases(correct))
-    _score("Planted faults missed", faulty_cases(faulty))
+    _score("Networks in float64: false alarms", correct_cases(correct))
+    _score("Networks in float64: planted faults missed", faulty_cases(faulty))
+    header = ["function", "processor ms"]
+    speeds = ([name, processor] for name, _, processor in checker_speed.rows(1 if quick else 15))
+    table("A check of a new small function, with any compilation", header, speeds)
 
     model, x = jnn.lenet5(), np.random.default_rng(0).random((32, 28, 28, 1))
-    start = time.perf_counter()
+    start = time.process_time()
     report = jnn.check_backprop(
         model, LOSS, model.init(jax.random.key(0), x), x, np.arange(32) % 10
     )
-    seconds = time.perf_counter() - start
+    seconds = time.process_time() - start
     row = ["LeNet-5, 32 images", f"{seconds:.1f}", report.summary]
-    table("One check, with init and compilation", ["model", "s", "verdict"], [row])
+    table("One check, with init and compilation", ["model", "processor s", "verdict"], [row])
 
 
 def _score(title: str, cases: Iterable[Case]) -> None:
@@ -80,6 +87,22 @@ def _score(title: str, cases: Iterable[Case]) -> None:
         ["processor ms a case", *(f"{1e3 * s / seen.total():.0f}" for s in seconds.values())]
     )
     table(title, ["case", *CHECKERS], rows)
+
+
+def _score_corpus(most: int | None) -> None:
+    sizes = {name: len(found[:most]) for name, found in corpus().items()}
+    sources = ", ".join(f"{size} from {name}" for name, size in sizes.items())
+    counts = {p: checker_faults.verdicts(p, most) for p in checker_faults.FAULT_SIZES}
+    for is_faulty, title, mistake in (
+        (False, f"{sum(sizes.values())} right functions ({sources}): false alarms", "wrong"),
+        (True, "The same with planted faults: passed", "ok"),
+    ):
+        rows = []
+        for precision, found in counts.items():
+            row = (found[is_faulty, name] for name in checker_faults.CHECKERS)
+            cells = (f"{c[mistake]} / {c['undecided']} / {c['crash']} of {c.total()}" for c in row)
+            rows.append([precision, *cells])
+        table(f"{title} / undecided / crashed", ["precision", *checker_faults.CHECKERS], rows)
 
 
 def _is_right(report: jnn.Report, case: Case) -> bool:
