@@ -1,6 +1,5 @@
 """Making any loss, or any plain function, respect the weights of examples and a mask of steps."""
 
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -9,13 +8,8 @@ import numpy as np
 from jax import Array
 
 from jnn.core.checks import host_or_traced
+from jnn.gradients.trials import TRIAL_ROWS, Function, Shapes, agree, with_rows
 from jnn.losses import Loss, ZeroOne, each_loss, lined_up
-
-Function = Callable[[Any, Any], Array]
-Shapes = tuple[Any, Any]
-"""Outputs and targets, or anything with their shapes and dtypes."""
-
-_PROBE_ROWS, _PROBE_STEPS = 6, 3
 
 
 def as_loss(loss: Any) -> Loss:
@@ -130,7 +124,7 @@ def adapted(loss: Loss, shapes: Shapes, weighted: bool, steps: tuple[int, ...] |
 
 
 def _by_example(loss: FunctionLoss, shapes: Shapes, by_step: bool) -> Loss:
-    if jax.eval_shape(loss.values, *with_rows(shapes, _PROBE_ROWS)).ndim:
+    if jax.eval_shape(loss.values, *with_rows(shapes, TRIAL_ROWS)).ndim:
         return loss
     split = MeanOfExamples(loss.function)
     if not agree(loss.batch_mean, split.batch_mean, shapes, by_step):
@@ -143,37 +137,6 @@ def _cannot_be_weighted(loss: Loss) -> ValueError:
         f"weights or a mask cannot be applied to {loss}, whose one number is not a mean over "
         "the examples; make it return a value for each example or step"
     )
-
-
-def agree(first: Function, second: Function, shapes: Shapes, by_step: bool) -> bool:
-    """Whether two functions of (outputs, targets) give the same number on made-up batches."""
-    random = np.random.default_rng(0)
-
-    def made_up(leaf: Any, whole: bool, low: float) -> np.ndarray:
-        sizes = (_PROBE_ROWS, min(_PROBE_STEPS, *leaf.shape[1:2])) if by_step else (_PROBE_ROWS,)
-        values = random.uniform(low, 1, (*sizes, *leaf.shape[len(sizes) :]))
-        is_float = jnp.issubdtype(leaf.dtype, jnp.floating)
-        rounded = values if is_float and not whole else values > 0.5
-        return rounded.astype(np.float32 if is_float else leaf.dtype)
-
-    def batch(labels: bool, low: float) -> Shapes:
-        outputs = jax.tree.map(lambda leaf: made_up(leaf, False, low), shapes[0])
-        return outputs, jax.tree.map(lambda leaf: made_up(leaf, labels, 0), shapes[1])
-
-    # A function may be defined only for labels, for positive targets or for probabilities.
-    batches = [batch(labels, low) for labels in (True, False) for low in (0.0, -1.0, -4.0)]
-    both = jax.jit(lambda *batch: (first(*batch), second(*batch)))
-    try:
-        with jax.ensure_compile_time_eval(), jax.debug_nans(False):
-            found = np.array([both(*each) for each in batches], float)
-    except (TypeError, ValueError, IndexError):  # it takes batches of one shape only
-        return False
-    a, b = found[np.isfinite(found[:, 0])].T
-    return len(set(a)) > 1 and np.allclose(a, b, rtol=1e-3, atol=1e-6 * abs(a).max())
-
-
-def with_rows(shapes: Any, rows: int) -> Any:
-    return jax.tree.map(lambda a: jax.ShapeDtypeStruct((rows, *a.shape[1:]), a.dtype), shapes)
 
 
 def as_steps(tree: Any) -> Any:

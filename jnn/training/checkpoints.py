@@ -10,6 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from jnn.core.sharding import all_processes_agree
+from jnn.layers.base import Layer
+from jnn.storage.code import Unsaved
+from jnn.storage.encoding import encode
 from jnn.storage.files import read, write
 from jnn.training import old_fingerprints
 from jnn.training.fingerprints import OPTIMISER, fingerprint_of, first_difference
@@ -21,9 +24,10 @@ from jnn.training.trainer import Logged, State
 class Checkpoint:
     """The file in which one particular run is kept."""
 
-    def __init__(self, path: str | Path, setup: Setup, start: State) -> None:
+    def __init__(self, path: str | Path, model: Layer, setup: Setup, start: State) -> None:
         self.path, self._setup, self._start, self._due = Path(path), setup, start, 0.0
         self._fingerprint = fingerprint_of(setup, start)
+        self._model = _if_storable(model)
         self._epochs_in_file: int | None = None
 
     def resumed(self, epochs: int) -> tuple[State, list[Logged]]:
@@ -67,10 +71,20 @@ class Checkpoint:
         began, mesh = time.perf_counter(), self._setup.mesh
         if mesh is None or jax.process_index() == mesh.devices[0].process_index:
             resumable = {"of": self._fingerprint, "state": jax.tree.leaves(_changing(state))}
-            write(self.path, dataclasses.replace(run, resumable=resumable), check_code=False)
+            whole = dataclasses.replace(run, model=self._model, resumable=resumable)
+            write(self.path, whole, check_code=False)
         self._epochs_in_file = run.epochs
         # Where epochs are quicker than writes, writing takes at most a tenth of the time.
         self._due = began + 10 * (time.perf_counter() - began)
+
+
+def _if_storable(model: Layer) -> Any:
+    """Resuming needs only the fingerprint, so a model that no file can hold is merely named."""
+    try:
+        encode(model, {}, check_code=False)
+    except TypeError:
+        return Unsaved(type(model).__name__)
+    return model
 
 
 def _changing(state: State) -> dict[str, Any]:

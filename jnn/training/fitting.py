@@ -68,7 +68,7 @@ def fit(
     passes = epochs + (checkpoint is not None)  # its fingerprint reads the data too
     setup = set_up(model, loss, optimizer, x, y, passes, options)
     state = start(setup.trainer, as_key(key, "fit"), setup.settings, setup.params, setup.example)
-    file = None if checkpoint is None else Checkpoint(checkpoint, setup, state)
+    file = None if checkpoint is None else Checkpoint(checkpoint, model, setup, state)
     state, logs = file.resumed(epochs) if file else (state, [])
     engine = Engine(setup, state)
 

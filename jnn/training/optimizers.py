@@ -4,7 +4,7 @@ An optimiser is a pair of closures, so its kind is read from the types within it
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +14,6 @@ from optax import contrib
 
 from jnn.layers.base import Params
 
-T = TypeVar("T")
 Optimizer: TypeAlias = optax.GradientTransformationExtraArgs
 
 _PLATEAU_TRIAL_STEPS = 64
@@ -72,7 +71,7 @@ def updated(
     extras: dict[str, Any] = {"value": value, "grad": gradients, "value_fn": value_fn}
     if _within(state, contrib.SAMState):  # it takes no other keyword
         extras = {"grad_fn": lambda params, _: grad_fn(params)}
-    elif _within(state, contrib.SophiaState) or _within(state, contrib.HutchinsonState):
+    elif _within(state, (contrib.SophiaState, contrib.HutchinsonState)):
         extras["obj_fn"] = value_fn
     updates, state = optimizer.update(gradients, state, params, **extras)
     return optax.apply_updates(params, updates), state  # type: ignore[return-value]
@@ -96,6 +95,10 @@ def params_to_evaluate(state: Any, params: Params) -> Params:
             params,
         )
     return params
+
+
+def keeps_another_iterate(state: Any) -> bool:
+    return bool(_within(state, (SlowWeights, contrib.SAMState, contrib.ScheduleFreeState)))
 
 
 def reduces_on_plateau(state: Any) -> bool:
@@ -125,7 +128,7 @@ def step_in_a_bowl(
     return updated(optimizer, state, params, gradients, bowl(params), bowl, jax.grad(bowl))
 
 
-def _within(state: Any, kind: type[T]) -> list[T]:
+def _within(state: Any, kind: type | tuple[type, ...]) -> list[Any]:
     nodes = jax.tree.leaves(state, is_leaf=lambda node: isinstance(node, kind))
     return [node for node in nodes if isinstance(node, kind)]
 

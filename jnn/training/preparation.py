@@ -13,10 +13,11 @@ from jnn.core.devices import aligned
 from jnn.core.memory import bytes_of, require_memory
 from jnn.core.sharding import flattened, gathered, placed
 from jnn.core.tables import by_path
-from jnn.gradients.loss_adapters import as_loss, with_rows
+from jnn.gradients.loss_adapters import as_loss
 from jnn.gradients.methods import Objective, checked_l2, chosen_method
 from jnn.gradients.precision import InPrecision as InPrecision
 from jnn.gradients.problems import cached_by_shape
+from jnn.gradients.trials import with_rows
 from jnn.layers.base import Layer, Params, require_layer
 from jnn.layers.context import Context, prepared
 from jnn.layers.parameters import drawn_params

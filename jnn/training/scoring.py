@@ -15,17 +15,15 @@ from jnn.core.checks import require_choice
 from jnn.core.memory import bytes_of, require_memory
 from jnn.core.pytrees import Spec
 from jnn.gradients.loss_adapters import (
-    Function,
     FunctionLoss,
-    agree,
     as_loss,
     as_steps,
     unwrapped,
-    with_rows,
     without_padding,
 )
 from jnn.gradients.methods import Batch
 from jnn.gradients.problems import cached_by_shape, check_targets, checked_outputs, loss_for
+from jnn.gradients.trials import Function, agree, with_rows
 from jnn.layers.base import Layer, Params
 from jnn.layers.context import Context
 from jnn.losses import Accuracy, Loss, SquaredError, ZeroOne, are_labels, is_multilabel, lined_up

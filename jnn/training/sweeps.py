@@ -21,6 +21,7 @@ from jnn.core.tables import ShownAsTable, Table
 from jnn.gradients.methods import checked_l2
 from jnn.layers.base import Layer, Params
 from jnn.losses import Loss
+from jnn.training import optimizers
 from jnn.training.engine import Engine, member_bytes, start
 from jnn.training.grids import checked_grid, families, shown
 from jnn.training.preparation import Options, Setup, set_up
@@ -213,10 +214,7 @@ def _train(setup: Setup, states: list[State], epochs: int, show: Any) -> list[An
     def kept(state: State, parts: list[Logged]) -> Any:
         state, log = gathered(state), jax.tree.map(lambda *a: np.concatenate(a, 1), *parts)
         if state.best is None:
-            params, epoch = (
-                jax.vmap(partial(trained_params, setup.trainer.model))(state),
-                state.epoch,
-            )
+            params, epoch = _trained_params(setup.trainer.model, state), state.epoch
         else:
             params, _, epoch = state.best
         return jax.device_get((params, log, state.epoch, epoch, state.diverged))
@@ -229,6 +227,12 @@ def _equal_groups(count: int, most: int, threads: int, devices: int) -> np.ndarr
     groups = min(count, threads * math.ceil(count / most / threads))
     size = devices * math.ceil(count / groups / devices)
     return np.minimum(np.arange(size * math.ceil(count / size)), count - 1).reshape(-1, size)
+
+
+def _trained_params(model: Layer, stack: State) -> Params:
+    if not optimizers.keeps_another_iterate(stack.optimizer):
+        return stack.params  # an eager vmap costs a small sweep a few per cent
+    return jax.vmap(partial(trained_params, model))(stack)
 
 
 @jax.jit

@@ -8,6 +8,7 @@ import jax
 import numpy as np
 import optax
 import pytest
+from flax import nnx
 
 import jnn
 from jnn.training import fingerprints
@@ -194,8 +195,9 @@ def test_a_function_whose_variable_changed_is_another_function(tmp_path):
     assert_close(briefly(None, options).history["loss"], 3 * before.history["loss"])
 
 
-def test_an_optimiser_with_a_random_key_resumes(tmp_path):
-    options = {"optimizer": optax.noisy_sgd(0.1, key=jax.random.key(1))}
+def test_a_flax_model_and_an_optimiser_with_a_random_key_resume(tmp_path):
+    model, _ = jnn.from_flax(lambda rngs: nnx.Linear(2, 3, rngs=rngs))
+    options = {"model": model, "optimizer": optax.noisy_sgd(0.1, key=jax.random.key(1))}
     briefly(tmp_path / "run", options)
     assert_identical(briefly(tmp_path / "run", options, 3), briefly(None, options, 3))
 

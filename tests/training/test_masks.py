@@ -79,6 +79,21 @@ def test_fit_and_a_metric_of_the_whole_data(streamed):
     assert_close(tuple(values[0] for values in run.history.values()), expected * 2)
 
 
+def test_a_metric_of_one_class_is_masked_and_one_of_whole_sequences_refused():
+    def recall(outputs, y):
+        return ((outputs.argmax(-1) == 7) & (y == 7)).sum() / (y == 7).sum()
+
+    def exact(outputs, y):
+        return (outputs.argmax(-1) == y).all(1).mean()
+
+    guesses = np.where(X[..., 0] > 0, 7, 0)
+    problem = (jnn.Identity(), LOSS, {}, np.eye(9)[guesses], Y + 6)
+    found = jnn.evaluate(*problem, {"recall": recall}, context=jnn.Context(mask=MASK))
+    assert_close(found["recall"], (guesses[MASK & (Y == 1)] == 7).mean())
+    with pytest.raises(ValueError, match="mask cannot be applied to the function exact"):
+        jnn.evaluate(*problem, {"exact": exact}, context=jnn.Context(mask=MASK))
+
+
 def test_an_axis_that_is_only_as_long_as_time_is_not_masked():
     model = jnn.Sequential(jnn.RNN(3, last_only=True), jnn.Dense(4))
     params, context, targets = model.init(KEY, X), jnn.Context(mask=MASK), X[..., 0]

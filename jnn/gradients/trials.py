@@ -1,0 +1,63 @@
+"""Trying users' losses and metrics on made-up batches, to learn what they compute."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jnn.core.devices import full_precision
+from jnn.losses import are_labels
+
+Function = Callable[[Any, Any], Array]
+Shapes = tuple[Any, Any]
+"""Outputs and targets, or anything with their shapes and dtypes."""
+
+TRIAL_ROWS, _TRIAL_STEPS = 16, 3
+_TOLERANCE = 2e-5
+
+
+def agree(first: Function, second: Function, shapes: Shapes, by_step: bool) -> bool:
+    """Whether two functions of (outputs, targets) give the same number on made-up batches.
+
+    A function that is constant or undefined on all of them has shown nothing, and so does not.
+    """
+    both = jax.jit(lambda *batch: (first(*batch), second(*batch)))
+    try:
+        with jax.ensure_compile_time_eval(), full_precision(float64=False):
+            found = np.array([both(*batch) for batch in _made_up(shapes, by_step)], float)
+    except (TypeError, ValueError, IndexError):  # it takes batches of one shape only
+        return False
+    a, b = found[np.isfinite(found[:, 0])].T
+    return len(set(a)) > 1 and np.allclose(a, b, _TOLERANCE, _TOLERANCE * np.median(abs(a)))
+
+
+def _made_up(shapes: Shapes, by_step: bool) -> Iterator[Shapes]:
+    """Of many kinds, since a function may take only labels, probabilities or positive numbers."""
+    random = np.random.default_rng(0)
+
+    def drawn(tree: Any, low: float, binary: bool = False) -> Any:
+        def one(leaf: Any) -> np.ndarray:
+            sizes = (TRIAL_ROWS, min(_TRIAL_STEPS, leaf.shape[1])) if by_step else (TRIAL_ROWS,)
+            values = random.uniform(low, 1, (*sizes, *leaf.shape[len(sizes) :]))
+            is_float = jnp.issubdtype(leaf.dtype, jnp.floating)
+            rounded = values if is_float and not binary else values > 0.5
+            return rounded.astype(np.float32 if is_float else leaf.dtype)
+
+        return jax.tree.map(one, tree)
+
+    for low in (0, -1, -4):
+        for binary in (True, False):
+            yield drawn(shapes[0], low), drawn(shapes[1], 0, binary)
+        if all(hasattr(part, "shape") for part in shapes):
+            outputs, targets = drawn(shapes, low)
+            if are_labels(outputs.shape, targets.shape):  # of any class, and mostly right
+                right = outputs.argmax(-1)
+                labels = np.where(random.random(right.shape) < 0.7, right, np.roll(right, 1))
+                yield outputs, labels.reshape(targets.shape).astype(targets.dtype)
+
+
+def with_rows(shapes: Any, rows: int) -> Any:
+    return jax.tree.map(lambda a: jax.ShapeDtypeStruct((rows, *a.shape[1:]), a.dtype), shapes)
