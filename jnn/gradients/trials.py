@@ -60,4 +60,8 @@ def _made_up(shapes: Shapes, by_step: bool) -> Iterator[Shapes]:
 
 
 def with_rows(shapes: Any, rows: int) -> Any:
-    return jax.tree.map(lambda a: jax.ShapeDtypeStruct((rows, *a.shape[1:]), a.dtype), shapes)
+    def resized(leaf: Any) -> jax.ShapeDtypeStruct:
+        dtype = jax.dtypes.canonicalize_dtype(leaf.dtype)
+        return jax.ShapeDtypeStruct((rows, *leaf.shape[1:]), dtype)
+
+    return jax.tree.map(resized, shapes)

@@ -58,7 +58,10 @@ class Checkpoint:
         own = jax.tree.leaves(_changing(self._start))
         fits = list(map(np.shape, saved["state"])) == list(map(np.shape, own))
         if "probe" in saved:
-            return old_fingerprints.first_difference(saved, self._setup, self._start, fits)
+            streamed = self._fingerprint["streamed"]
+            return old_fingerprints.first_difference(
+                saved, self._setup, self._start, streamed, fits
+            )
         return first_difference(saved["of"], self._fingerprint) or (None if fits else OPTIMISER)
 
     @property

@@ -42,16 +42,18 @@ _SCHEDULE_COUNTS = np.geomspace(16, 2**27, 47).astype(np.int32)
 def fingerprint_of(setup: Setup, state: State) -> Fingerprint:
     """For the run that begins at `state`."""
     trainer, data = setup.trainer, setup.data
-    edges, streamed = gathered(data.context.edges), None
+    edges, streamed, order = gathered(data.context.edges), None, None
     if setup.stream is None:
         assert data.training is not None
         trial = jax.tree.map(lambda array: np.asarray(array)[: trainer.batch_size], data.training)
     else:
-        streamed, trial = _stream_digest_and_trial(setup.stream, trainer.batch_size, edges)
+        streamed, order, trial = _stream_digests_and_trial(setup.stream, trainer.batch_size, edges)
+        if not isinstance(setup.stream.source, list | tuple):
+            order = None  # any other iterable may shuffle itself
         state = start(trainer, state.key, setup.settings, setup.params, trial.x)
     names = [name for name, _ in setup.given[1]]
     exact = {
-        DATA: data_digest(data.training, data.validation, edges, streamed),
+        DATA: data_digest(data.training, data.validation, edges, streamed, order),
         BATCH_SIZE: data_digest(trainer.batch_size),
         START: data_digest(state.key, data.context.key, jax.device_get(setup.params)),
         OPTIONS: data_digest(trainer.shuffle, trainer.patience, sorted(names), setup.settings),
@@ -76,6 +78,7 @@ def fingerprint_of(setup: Setup, state: State) -> Fingerprint:
         traces[START] = drawn_params.trace(trainer.model, trial.x)
     return {
         "exact": exact,
+        "streamed": streamed,
         "environment": _environment(),
         "code": {what: code_digest(trace.jaxpr) for what, trace in traces.items()},
         "results": results,
@@ -168,31 +171,25 @@ def _sums(tree: Any) -> np.ndarray:
     return np.array(sums)
 
 
-def rows_with_checksums(batch: Examples) -> Iterator[tuple[int, tuple[np.ndarray, ...]]]:
-    for row in zip(*jax.device_get(jax.tree.leaves(batch)), strict=True):
-        yield zlib.crc32(b"".join(part.tobytes() for part in row)), row
-
-
-def _stream_digest_and_trial(stream: Stream, size: int, edges: Any) -> tuple[int, Examples]:
-    """Neither depends on the order of the examples, since an iterable may shuffle itself.
-
-    A list cannot, so its digest covers the order and the sizes of its batches.
-    """
-    digest, is_list = 0, isinstance(stream.source, list | tuple)
+def _stream_digests_and_trial(stream: Stream, size: int, edges: Any) -> tuple[int, int, Examples]:
+    """Digests of epoch 0 without and with its order, and a batch that does not depend on that."""
+    unordered = ordered = 0
 
     def rows() -> Iterator[tuple[Any, int, list[np.ndarray]]]:
-        nonlocal digest
+        nonlocal unordered, ordered
         for batch in stream.epoch(0):
-            for place, (checksum, row) in enumerate(rows_with_checksums(batch)):
-                so_far = f"{digest},{place},{checksum}".encode()
-                digest = zlib.crc32(so_far) if is_list else digest + checksum
+            for place, row in enumerate(zip(*jax.device_get(jax.tree.leaves(batch)), strict=True)):
+                checksum = zlib.crc32(b"".join(part.tobytes() for part in row))
+                unordered += checksum
+                ordered = zlib.crc32(f"{place},{checksum};".encode(), ordered)
                 yield [part.shape for part in row], checksum, [np.array(part) for part in row]
 
     least = heapq.nsmallest(size, rows(), key=lambda row: row[:2])
     if edges is not None:  # a graph's nodes must stay in their order
-        return digest, stream.first
+        return unordered, ordered, stream.first
     columns = zip(*(row for shapes, _, row in least if shapes == least[0][0]), strict=True)
-    return digest, jax.tree.unflatten(jax.tree.structure(stream.first), map(np.stack, columns))
+    trial = jax.tree.unflatten(jax.tree.structure(stream.first), map(np.stack, columns))
+    return unordered, ordered, trial
 
 
 def _environment() -> str:

@@ -19,7 +19,6 @@ from jnn.training.fingerprints import (
     OPTIMISER,
     OPTIONS,
     START,
-    rows_with_checksums,
 )
 from jnn.training.preparation import Setup
 from jnn.training.trainer import State, Trainer
@@ -27,17 +26,21 @@ from jnn.training.trainer import State, Trainer
 _PROBE_WINDOWS, _PROBE_STEPS = 32, 256
 
 
-def first_difference(saved: dict[str, Any], setup: Setup, start: State, fits: bool) -> str | None:
-    """As for today's fingerprints. `fits` is whether the saved state has the shapes of `start`."""
+def first_difference(
+    saved: dict[str, Any], setup: Setup, start: State, streamed: int | None, fits: bool
+) -> str | None:
+    """What differs between the saved run and this one, if anything.
+
+    Args:
+        streamed: The sum of the checksums of an iterable's rows.
+        fits: Whether the saved state has the shapes of `start`.
+    """
     trainer, data, (loss, metrics) = setup.trainer, setup.data, setup.given
     method = trainer.method
     if method == "mixed":
         method = "manual" if trainer.model.has_surrogate() else "autodiff"
     choices = (loss, method, trainer.shuffle, metrics, trainer.patience)
     arrays = jax.tree.leaves((data.training, data.validation, data.context.edges))
-    streamed = setup.stream and sum(
-        checksum for batch in setup.stream.epoch(0) for checksum, _ in rows_with_checksums(batch)
-    )
     own = {
         MODEL: _digest(trainer.model, jax.tree.map(np.shape, start.params)),
         DATA: _digest(arrays, streamed),

@@ -183,7 +183,7 @@ def _train_family(
         return start(setup.trainer, *own, setup.params, setup.example)
 
     tuning, count = tuning_for(setup.data), len(keys)
-    first = jax.tree.map(lambda a: jax.ShapeDtypeStruct((), a.dtype), (keys, settings))
+    first = jax.ShapeDtypeStruct((), keys.dtype), {name: own[0] for name, own in settings.items()}
     one = start.eval_shape(setup.trainer, *first, setup.params, setup.example)
     together = max(1, tuning.sweep_bytes // member_bytes(setup.trainer, one, setup.data))
     threads, devices = (tuning.threads, 1) if setup.mesh is None else (1, setup.mesh.size)

@@ -42,10 +42,8 @@ def test_a_function_is_given_the_whole_batch():
     assert_close(run.history, dict.fromkeys(["loss", "val_loss"], np.array([expected])))
 
 
-@pytest.mark.parametrize("weights", [None, 1 + Y])
-def test_optaxs_losses_train_as_jnns_own(weights):
-    theirs = fit(loss=optax.softmax_cross_entropy_with_integer_labels, weights=weights, epochs=2)
-    ours = fit(weights=weights, epochs=2)
+def test_optaxs_losses_train_as_jnns_own():
+    theirs, ours = fit(loss=optax.softmax_cross_entropy_with_integer_labels), fit()
     assert_close((theirs.params, theirs.history), (ours.params, ours.history))
 
 

@@ -197,7 +197,7 @@ def test_a_function_whose_variable_changed_is_another_function(tmp_path):
 
 def test_a_flax_model_and_an_optimiser_with_a_random_key_resume(tmp_path):
     model, _ = jnn.from_flax(lambda rngs: nnx.Linear(2, 3, rngs=rngs))
-    options = {"model": model, "optimizer": optax.noisy_sgd(0.1, key=jax.random.key(1))}
+    options = {"model": model, "optimizer": optax.noisy_sgd(0.1, 0.01, 0.55, 1)}
     briefly(tmp_path / "run", options)
     assert_identical(briefly(tmp_path / "run", options, 3), briefly(None, options, 3))
 

@@ -77,16 +77,12 @@ def test_a_plateau_is_one_of_epochs():
     assert_close(runs[0].params, runs[1].params)
 
 
-@pytest.mark.parametrize(
-    ("optimizer", "message"),
-    [
-        (contrib.dpsgd(0.1, 1.0, 1.0, key=0), "dpsgd"),
-        (optax.chain(optax.clip(1), optax.lookahead(SGD, 2, 0.5)), "lookahead must be outermost"),
-    ],
-)
-def test_what_fit_cannot_drive_is_refused_by_name(optimizer, message):
-    with pytest.raises(ValueError, match=message):
-        fit(optimizer=optimizer)
+@pytest.mark.filterwarnings("ignore:.seed. is deprecated")  # Optax 0.2.5 warns of its own call
+def test_what_fit_cannot_drive_is_refused_by_name():
+    with pytest.raises(ValueError, match="dpsgd"):
+        fit(optimizer=contrib.dpsgd(0.1, 1.0, 1.0, 0))
+    with pytest.raises(ValueError, match="lookahead must be outermost"):
+        fit(optimizer=optax.chain(optax.clip(1), optax.lookahead(SGD, 2, 0.5)))
 
 
 def with_warmup(peak, steps):
