@@ -59,9 +59,9 @@ def run(lab: Lab) -> Figure:
             trained(jnn.autoencoder(5, [2]), losses.squared_error, x, x),
         ),
         "factorisation": (
-            classic.factorize(i, j, table[i, j], rank=2, key=jax.random.key(lab.seed)).predict(
-                i, j
-            ),
+            classic.factorize(
+                i, j, table[i, j], rank=2, l2=1e-3, key=jax.random.key(lab.seed)
+            ).predict(i, j),
             trained(embedded, losses.squared_error, np.stack([i, 30 + j], 1), table[i, j]),
         ),
     }

@@ -231,6 +231,7 @@ def _matching(outputs: Array, targets: Array) -> Array:
 
 
 def are_labels(output_shape: Shape, target_shape: Shape) -> bool:
+    """Whether targets of this shape are class numbers, one for each row of outputs."""
     leading = output_shape[:-1]
     return bool(leading) and output_shape[-1] > 1 and target_shape in (leading, (*leading, 1))
 

@@ -7,10 +7,6 @@ import jax
 from jnn.core.pytrees import Record
 from tests.public import public_objects
 
-UNDOCUMENTED = {"jnn.bench.Result", "jnn.bench.Results", "jnn.bench.describe_machine"}
-UNDOCUMENTED |= {"jnn.data.Pictures", "jnn.hopfield.Annealed", "jnn.hopfield.Samples"}
-UNDOCUMENTED |= {"jnn.losses.are_labels"}
-
 
 def run(code):
     return subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
@@ -47,7 +43,7 @@ def test_every_public_name_is_documented():
         value: float
 
     assert not is_documented(Bare)
-    assert {name for name, value in public_objects() if not is_documented(value)} <= UNDOCUMENTED
+    assert {name for name, value in public_objects() if not is_documented(value)} == set()
 
 
 def test_records_of_one_layout_never_share_compiled_code():

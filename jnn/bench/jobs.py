@@ -11,10 +11,8 @@ import numpy as np
 import optax
 
 from jnn import hopfield, losses
-from jnn.core.devices import tuning_for
 from jnn.core.memory import require_memory
 from jnn.gradients.methods import value_and_grad
-from jnn.hopfield.flip_tables import table_for
 from jnn.models import mlp
 from jnn.training.engine import start
 from jnn.training.fitting import fit
@@ -53,7 +51,7 @@ def patterns_and_cues(units: int, patterns: int, cues: int, noise: float) -> tup
     require_memory(4 * units * (3 * patterns + 4 * cues), "the patterns and cues", "use fewer")
     stored = np.random.default_rng(0).choice(np.array([-1, 1], np.float32), (patterns, units))
     clean = stored[np.arange(cues) % patterns]
-    return stored, np.array(hopfield.corrupt(jax.random.key(0), clean, noise))
+    return stored, np.array(hopfield.corrupt(jax.random.key(0), clean[:, None], noise))[:, 0]
 
 
 def classification_data(count: int, shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
@@ -74,18 +72,14 @@ def _memory_job(sizes: Sizes, call: Any, sweeps_made: Any, note: str) -> Job:
     )
 
 
-def _recall(sizes: Sizes, dtype: str) -> Job:
-    recall = partial(hopfield.recall, max_sweeps=sizes.sweeps)
-    job = _memory_job(sizes, recall, lambda out: np.asarray(out.sweeps).sum(), "cues")
-    if table_for(job.arguments[0].couplings, sizes.cues, sizes.sweeps, tuning_for()):
-        first_fields = 2.0 * sizes.units * sizes.patterns * sizes.cues
-        description = f"{job.description}, flip by flip"
-        return job._replace(description=description, operations=lambda _: first_fields)
-    return job
+def _recall(sizes: Sizes, dtype: str, engine: str = "auto") -> Job:
+    recall = partial(hopfield.recall, max_sweeps=sizes.sweeps, engine=engine)
+    return _memory_job(sizes, recall, lambda out: np.asarray(out.sweeps).sum(), "cues")
 
 
-def _sampling(sizes: Sizes, dtype: str) -> Job:
-    sample = partial(hopfield.sample, key=jax.random.key(0), temperature=0.6, sweeps=sizes.sweeps)
+def _sampling(sizes: Sizes, dtype: str, engine: str = "auto") -> Job:
+    options: Any = {"key": jax.random.key(0), "temperature": 0.6, "sweeps": sizes.sweeps}
+    sample = partial(hopfield.sample, engine=engine, **options)
     note = f"chains, {sizes.sweeps} sweeps"
     return _memory_job(sizes, sample, lambda _: sizes.cues * sizes.sweeps, note)
 
@@ -125,7 +119,8 @@ def _gradient(method: str, sizes: Sizes, dtype: str) -> Job:
     return Job(name, call, (params, x, y), lambda _: operations)
 
 
-JOBS: dict[str, Callable[[Sizes, str], Job]] = {
+WITH_ENGINES = ("recall", "sampling")
+JOBS: dict[str, Callable[..., Job]] = {
     "recall": _recall,
     "sampling": _sampling,
     "training": _training,

@@ -15,6 +15,8 @@ _FORMAT = 1
 
 @dataclass(frozen=True)
 class Result:
+    """What one job took on one device."""
+
     job: str
     description: str
     precision: str
@@ -37,6 +39,8 @@ class Result:
 
 @dataclass(frozen=True, repr=False)
 class Results(ShownAsTable):
+    """A whole benchmark, as `run` gives it. It prints as a table."""
+
     machine: str
     sizes: dict[str, int]
     results: list[Result]

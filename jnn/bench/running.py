@@ -6,6 +6,7 @@ import platform
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import jax
@@ -14,12 +15,13 @@ import numpy as np
 from jax.experimental.compilation_cache import compilation_cache
 
 import jnn
-from jnn.bench.jobs import JOBS, Job, Sizes
+from jnn.bench.jobs import JOBS, WITH_ENGINES, Job, Sizes
 from jnn.bench.results import Result, Results
 from jnn.core.checks import require_choice, require_count
 from jnn.core.devices import device_of
 from jnn.core.progress import progress_bar
 from jnn.core.timing import measure
+from jnn.hopfield.engines.choice import ENGINES
 
 # For each name, the dtype of the arrays and the precision of their products.
 PRECISIONS = {
@@ -36,10 +38,22 @@ def run(
     precision: str = "float32",
     device: Any = None,
     repeats: int | None = None,
+    engines: Iterable[str] = ("auto",),
 ) -> Results:
-    """Times each of `JOBS` that is named. It empties JAX's caches, so that it sees compilation.
+    """Times some jobs on one device. It empties JAX's caches, so that it sees compilation.
 
-    `precision` is that of the networks. Recall and sampling are exact, and so always float32.
+    Args:
+        jobs: Names from `JOBS`.
+        sizes: Of the nets and networks.
+        precision: Of the networks. Recall and sampling are exact, and so always float32.
+        device: By default, JAX's.
+        repeats: Timed calls; by default a second's worth.
+        engines: Those to time recall and sampling on; `"all"` is each that the device can run.
+
+    Returns:
+        A row for each job and engine.
+
+    >>> found = run(["recall"], Sizes(units=32, patterns=2, cues=2), repeats=1)  # doctest: +SKIP
     """
     jobs, sizes = list(jobs), sizes or Sizes()
     for name in jobs:
@@ -47,26 +61,36 @@ def run(
     for name, size in vars(sizes).items():
         require_count(name, size)
     require_choice("precision", precision, PRECISIONS)
+    engines, device = list(engines), device or device_of()
+    for engine in engines:
+        require_choice("an engine", engine, ("auto", "all", *ENGINES))
+    if "all" in engines:
+        engines = [name for name in ENGINES if name != "simd" or device.platform == "cpu"]
+    planned = [(job, e) for job in jobs for e in (engines if job in WITH_ENGINES else ["auto"])]
     results: list[Result] = []
     peaks: dict[str, float] = {}
     with (
-        jax.default_device(device or device_of()),
+        jax.default_device(device),
         _no_disk_cache(),
-        progress_bar("job", len(jobs)) as show,
+        progress_bar("job", len(planned)) as show,
     ):
-        for done, name in enumerate(jobs):
+        for done, (name, engine) in enumerate(planned):
+            make = JOBS[name]
+            if engine != "auto":
+                name, make = f"{name}, {engine}", partial(make, engine=engine)
             show(done, name)
             with _in_precision(precision):
-                job = JOBS[name](sizes, PRECISIONS[precision][0])
+                job = make(sizes, PRECISIONS[precision][0])
             own = "float32" if job.always_exact else precision
             with _in_precision(own):
                 peaks[own] = peaks.get(own) or _peak(PRECISIONS[own][0])
                 results.append(_measured(name, job, own, peaks[own], repeats))
-        show(len(jobs), "")
+        show(len(planned), "")
         return Results(describe_machine(), dataclasses.asdict(sizes), results)
 
 
 def describe_machine() -> str:
+    """The default device, the processor's cores and the versions of Python, JAX and jnn."""
     return (
         f"{device_of().device_kind}, {os.cpu_count()} {platform.machine()} cores, "
         f"Python {platform.python_version()}, JAX {jax.__version__}, jnn {jnn.__version__}"

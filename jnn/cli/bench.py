@@ -24,6 +24,10 @@ def bench(
     precision: Annotated[
         str, typer.Option(metavar="NAME", help="float32, tensorfloat32, bfloat16 or float64.")
     ] = "float32",
+    engine: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="For recall and sampling: simd, blocked, scan or all."),
+    ] = None,
     units: Annotated[int | None, _size("Of the Hopfield net: 4096.")] = None,
     patterns: Annotated[int | None, _size("Stored in it: 200.")] = None,
     cues: Annotated[int | None, _size("Cues, and chains: 512.")] = None,
@@ -59,7 +63,8 @@ def bench(
     sizes = jnn.bench.Sizes(**{name: size for name, size in given.items() if size})
     names, chosen = [job.lower() for job in jobs or jnn.bench.JOBS], _device(device)
     results = Results(out, "bench", ["bench.json", "bench.png"])
-    found = jnn.bench.run(names, sizes, precision.lower(), chosen, repeats)
+    engines = [name.lower() for name in engine or ["auto"]]
+    found = jnn.bench.run(names, sizes, precision.lower(), chosen, repeats, engines)
     with results.writing() as draft:
         (draft / "bench.json").write_text(found.to_json(), encoding="utf-8")
         jnn.plot.bench(found).savefig(draft / "bench.png")

@@ -1,10 +1,11 @@
 """Everything that is chosen by kind of device: block sizes, loop shapes and host threads."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, TypeVar
 
 import jax
@@ -25,16 +26,16 @@ def matmul(a: Any, b: Any) -> jax.Array:
 class Tuning:
     """How a kind of device likes its work cut up. No result depends on it beyond rounding."""
 
-    block_units: tuple[int, int]
-    """The fewest and the most units of a Hopfield net whose fields come from one product."""
-    tile_cues: int
-    """Cues that are swept together."""
+    runs_on_host: bool
+    """Whether the device is the processor itself, whose arrays NumPy reads without a copy."""
+    block_units: int
+    """The units of a Hopfield net whose fields come from one product."""
+    rounds: int
+    """How often such a block is refined between two looks at whether it has settled."""
+    tile_chains: int
+    """Chains that are swept together."""
     tile_floats: int
-    """The most overlaps or states that a tile should carry."""
-    products_are_cheap: bool
-    """Whether a Hopfield sweep by matrix products always beats going unit by unit or by flips."""
-    loops_are_cheap: bool
-    """Whether to loop over small independent problems, so that each can stop early."""
+    """The scores of a modern net that are worth holding at once."""
     few_channels: int
     """Up to this many input channels, a convolution is quicker as a matrix product."""
     convolution_pieces: int
@@ -47,35 +48,32 @@ class Tuning:
     """Compiled calls worth running side by side."""
 
 
-def _cores() -> int:
+@cache
+def cores() -> int:
+    """Those that this process may use."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def _has_avx512() -> bool:
-    found = np.show_config("dicts")["SIMD Extensions"].get("found", ())
-    return any(name.startswith(("AVX512", "X86_V4")) for name in found)
 
 
 # A CPU wants a tile that stays in cache, and XLA runs products that small on one core.
 CPU = Tuning(
-    block_units=(32, 128),
-    tile_cues=128,
+    runs_on_host=True,
+    block_units=64,
+    rounds=1,
+    tile_chains=256,
     tile_floats=2**17 - 1,
-    products_are_cheap=_has_avx512(),
-    loops_are_cheap=True,
     few_channels=8,
     convolution_pieces=16,
     convolves_in_loops=False,
     sweep_bytes=2**21,
-    threads=_cores(),
+    threads=cores(),
 )
 # An accelerator pays a launch for each step of a loop, so it wants few and large steps.
 ACCELERATOR = Tuning(
-    block_units=(256, 512),
-    tile_cues=4096,
+    runs_on_host=False,
+    block_units=512,
+    rounds=4,
+    tile_chains=4096,
     tile_floats=2**26,
-    products_are_cheap=True,
-    loops_are_cheap=False,
     few_channels=0,
     convolution_pieces=1,
     convolves_in_loops=True,
@@ -100,6 +98,21 @@ def device_of(*trees: Any) -> Any:
             return next(iter(leaf.devices()))
     default = jax.default_device.value
     return default if isinstance(default, jax.Device) else jax.local_devices(backend=default)[0]
+
+
+def on_host(array: T) -> T:
+    """A CPU device's array as NumPy's, on which nothing compiles. Any other stays as it is."""
+    if not isinstance(array, jax.Array) or isinstance(array, jax.core.Tracer):
+        return array
+    is_on_cpu = array.is_fully_addressable and next(iter(array.devices())).platform == "cpu"
+    return np.asarray(array) if is_on_cpu else array  # type: ignore[return-value]
+
+
+def on_device(array: Any) -> jax.Array:
+    """The way back from `on_host`, for an array that nothing will write to again."""
+    if not isinstance(array, np.ndarray | np.generic):
+        return array
+    return jax.device_put(array, may_alias=True)  # jnp.asarray would compile for each shape
 
 
 def aligned(array: T, copy: bool = False) -> T:
@@ -149,3 +162,19 @@ def side_by_side(job: Callable[[int], T], count: int) -> list[T]:
     first = job(0)  # returns once it is compiled and under way
     others = [_POOL.submit(finished, index) for index in range(1, count)]
     return [jax.block_until_ready(first), *(other.result() for other in others)]
+
+
+def in_parallel(
+    jitted: Any, calls: Sequence[tuple[Any, ...]], static: tuple[Any, ...]
+) -> list[Any]:
+    """`jitted(*arguments, *static)` for each of some arguments of one shape, from host threads.
+
+    It is compiled here, so the caller's JAX settings hold although the threads have their own.
+    """
+    compiled = jitted.lower(*calls[0], *static).compile()
+
+    def finished(arguments: tuple[Any, ...]) -> Any:
+        return jax.block_until_ready(compiled(*arguments))
+
+    others = [_POOL.submit(finished, arguments) for arguments in calls[1:]]
+    return [finished(calls[0]), *(other.result() for other in others)]

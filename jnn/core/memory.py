@@ -12,9 +12,9 @@ _ALWAYS_FITS = 2**28  # below this, asking the system would cost more than the j
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
-def require_memory(needed: float, what: str, fix: str) -> None:
-    """Raises MemoryError if `what` takes more than the `needed` bytes that there are."""
-    if needed > _ALWAYS_FITS and needed > (free := free_bytes()):
+def require_memory(needed: float, what: str, fix: str, on_host: bool = False) -> None:
+    """Raises MemoryError if `what` needs more bytes than are free on the device, or the host."""
+    if needed > _ALWAYS_FITS and needed > (free := free_bytes(on_host)):
         raise MemoryError(
             f"{what} would take about {needed / 1e9:,.1f} GB, and {free / 1e9:,.1f} GB is free; "
             f"{fix}"
@@ -27,9 +27,9 @@ def bytes_of(tree: Any) -> int:
     return sum(leaf.size * leaf.dtype.itemsize for leaf in arrays)
 
 
-def free_bytes() -> int:
-    """On the default device or, for a CPU, within the limits of the machine and this process."""
-    if (device := device_of().memory_stats()) and "bytes_limit" in device:
+def free_bytes(on_host: bool = False) -> int:
+    """On the default device or, for the host, within the limits of the machine and this process."""
+    if not on_host and (device := device_of().memory_stats()) and "bytes_limit" in device:
         return device["bytes_limit"] - device["bytes_in_use"]
     process, room = psutil.Process(), [psutil.virtual_memory().available]
     used = process.memory_info()

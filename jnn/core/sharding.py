@@ -10,11 +10,12 @@ import numpy as np
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
 from jnn.core.checks import is_concrete
-from jnn.core.devices import side_by_side
+from jnn.core.devices import in_parallel, on_host, tuning_for
 
 P = ParamSpec("P")
 T = TypeVar("T")
 _AXIS = "rows"
+_COST_PER_THREAD = 2**22
 
 
 def flattened(mesh: Any) -> Mesh | None:
@@ -109,44 +110,52 @@ def outside_the_current_mesh(function: Callable[P, T]) -> Callable[P, T]:
 
 
 def over_rows(
-    function: Callable[..., Any],
+    function: Any,
     shared: Any,
     rows: Any,
     options: tuple[Any, ...],
-    threads: int,
-    mesh: Mesh | None = None,
+    mesh: Mesh | None,
+    row_cost: int,
 ) -> Any:
     """The jitted `function(shared, rows, *options)`, which treats each row on its own.
 
-    Each device or thread gets an equal share, so that one compilation serves all. The last row
-    fills up the last share.
+    Each device or host thread gets an equal share, so that one compilation serves all, and copies
+    of the last row fill the last share. `row_cost` counts multiplications. A plain call on a CPU
+    gives NumPy arrays.
     """
-    count = len(jax.tree.leaves(rows)[0])
+    count, concrete = len(jax.tree.leaves(rows)[0]), is_concrete(shared, rows)
     if mesh is not None and count:
-        if not is_concrete(shared, rows):
+        if not concrete:
             with jax.sharding.use_abstract_mesh(mesh.abstract_mesh):
                 return _over_devices(function, shared, rows, options, mesh)
         with jax.set_mesh(mesh):
             result = _over_devices(function, *placed((shared, rows), mesh), options, mesh)
-        return gathered(result)
-    if threads == 1 or not is_concrete(shared, rows):
+        return jax.tree.map(on_host, gathered(result))
+    tuning = tuning_for(shared, rows)
+    if not (concrete and count and tuning.runs_on_host):
         return function(shared, rows, *options)
-    shares = _filled(count, threads).reshape(threads, -1)
-    rows = jax.tree.map(np.asarray, rows)
+    threads = max(1, min(tuning.threads, count // 16, count * row_cost // _COST_PER_THREAD))
+    # Each size of share is a compilation that is never freed, so there are eight to an octave.
+    share = -(-count // threads)
+    share += -share % 2 ** max(0, share.bit_length() - 4)
+    places = np.minimum(np.arange(threads * share), count - 1).reshape(threads, share)
+    calls = [(shared, jax.tree.map(lambda a, i=own: np.asarray(a)[i], rows)) for own in places]
+    parts = in_parallel(function, calls, options)
+    return jax.tree.map(lambda *arrays: np.concatenate(arrays)[:count], *parts)
 
-    def one_share(i: int) -> Any:
-        return function(shared, jax.tree.map(lambda array: array[shares[i]], rows), *options)
 
-    return _join(side_by_side(one_share, threads), count)
+def unsharded(array: Any) -> Any:
+    """An array that the user sharded, whole. jnn's own `mesh=` decides how work is spread."""
+    if not isinstance(array, jax.core.Tracer):
+        return gathered(array) if isinstance(array, jax.Array) else array
+    sharding = jax.typeof(array).sharding
+    if not any(sharding.spec):
+        return array
+    return jax.sharding.reshard(array, NamedSharding(sharding.mesh, PartitionSpec()))
 
 
 def _filled(count: int, shares: int) -> np.ndarray:
     return np.minimum(np.arange(count + -count % shares), count - 1)
-
-
-@partial(jax.jit, static_argnames="count")
-def _join(shares: list[Any], count: int) -> Any:
-    return jax.tree.map(lambda *parts: jnp.concatenate(parts)[:count], *shares)
 
 
 @partial(jax.jit, static_argnames=("function", "options", "mesh"))

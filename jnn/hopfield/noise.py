@@ -1,41 +1,131 @@
-"""Thermal noise, as the threshold that a unit's field must reach.
+"""Thermal noise and the random order of units, for all engines.
 
-Each number is a function of (key, sweep, chain, unit), so it is the same however the chains are
-divided among tiles, threads and devices.
+Every random number is a hash of (seed, sweep, chain, unit), so it does not depend on how chains
+are divided among threads and devices. Apart from `seed_of`, the functions use only operators,
+`astype` and `bitcast`, so they run on NumPy arrays, JAX arrays and the CPU engine's vectors alike.
+Integers are uint32 throughout, and wrap around.
 """
 
+from typing import Any
+
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, UInt32
+
+from jnn.core.checks import as_key, is_concrete
+
+Words = Any
+Floats = Any
+
+UNITS, CHAINS, ORDER = range(3)
+"""The independent streams of a sweep."""
+SHUFFLE_ROUNDS = 32
+
+_FIRST, _SECOND = np.uint32(0x85EBCA6B), np.uint32(0xC2B2AE35)
+_SIGN = np.uint32(0x80000000)
+_ROOT_HALF = 0x3F3504F3  # the bits of √½ in float32
 
 
-def random_words(keys: jax.Array, units: jax.Array) -> UInt32[Array, "units chains"]:
-    """Each unit's number, scrambled twice by MurmurHash3's finaliser under each chain's key.
+def seed_of(key: Any, purpose: str, salt: int = 0) -> Words:
+    """Two words from a JAX key. Another `salt` gives an independent seed."""
+    data: Any = jax.random.key_data(as_key(key, purpose))
+    data = np.asarray(data) if is_concrete(data) else data
+    seed = scramble(np.uint32([2 * salt + 1, 2 * salt + 2]))
+    for i in range(len(data)):
+        seed = scramble(seed + data[i : i + 1])
+    return seed
 
-    The keys are fresh from `jax.random` for each sweep. Drawing every word from there would take
-    longer than the rest of the sweep.
+
+def bitcast(values: Any, dtype: Any) -> Any:
+    """The same bits as another type. Numba allows no method named `view` on a vector."""
+    return values.view(dtype)
+
+
+def scramble(words: Words) -> Words:
+    """MurmurHash3's finaliser, a bijection in which every bit affects every other."""
+    words = _multiply_twice(words)
+    return words ^ (words >> 16)
+
+
+def _multiply_twice(words: Words) -> Words:
+    """`scramble` less its last step, which only improves the low bits."""
+    words = (words ^ (words >> 16)) * _FIRST
+    return (words ^ (words >> 13)) * _SECOND
+
+
+def stream(low: Words, high: Words, sweep: Words, which: int, counters: Words) -> Words:
+    """A distinct random word for each counter, from the two words of a seed."""
+    key = scramble(scramble(sweep * 4 + which + low) ^ high)
+    return scramble(counters ^ key)
+
+
+def combine(unit_words: Words, chain_words: Words) -> Words:
+    """The random word of a unit in a chain, from their two streams."""
+    return _multiply_twice(unit_words + chain_words)
+
+
+def random_words(seed: Words, sweep: Words, chains: Words, units: Words) -> Words:
+    """An array of shape (chains, units). `sweep` has shape (1,)."""
+    of_chains = stream(seed[:1], seed[1:], sweep, CHAINS, chains)
+    return combine(stream(seed[:1], seed[1:], sweep, UNITS, units)[None], of_chains[:, None])
+
+
+def logistic(words: Words) -> Floats:
+    """Glauber's thresholds in units of T/2, so that P(s = +1) = 1/(1 + exp(−2h/T))."""
+    tail = _uniform(words) * 0.5
+    return bitcast(bitcast(_log((1 - tail) / tail), np.uint32) ^ (words & _SIGN), np.float32)
+
+
+def exponential(words: Words) -> Floats:
+    """Metropolis' barriers in units of T/2, so that P(flip) = min(1, exp(−ΔE/T))."""
+    return 0 - _log(_uniform(words))
+
+
+def _uniform(words: Words) -> Floats:
+    """In (0, 1], from the low 31 bits."""
+    return (bitcast(words & 0x7FFFFFFF, np.int32).astype(np.float32) + 0.5) * 2.0**-31
+
+
+def _log(x: Floats) -> Floats:
+    """To 3·10⁻⁷ and rounding: x = 2ᵉ(1 + z) with 1 + z in [√½, √2), and a minimax fit in z."""
+    shifted = bitcast(x, np.int32) - _ROOT_HALF
+    z = bitcast((shifted & 0x7FFFFF) + _ROOT_HALF, np.float32) - 1
+    high = ((z * 0.118273155 - 0.189019409) * z + 0.206047044) * z - 0.248813439
+    series = ((high * z + 0.333032964) * z - 0.500019651) * z + 1.00000325
+    return series * z + (shifted >> 23).astype(np.float32) * 0.693147181
+
+
+def shuffle_round(places: Words, secret: Words, pivot: Words, size: Words) -> Words:
+    """One round of the swap-or-not shuffle (Hoang, Morris and Rogaway 2012), which needs no sort.
+
+    It pairs x with pivot − x (mod size), and a coin for each pair decides whether they swap.
     """
-    words = units.astype(jnp.uint32)[:, None]
-    for secret in jax.random.key_data(keys).T[:2]:
-        words = words + secret[None]
-        for shift, factor in ((16, 0x85EBCA6B), (13, 0xC2B2AE35)):
-            words = (words ^ (words >> shift)) * np.uint32(factor)
-        words ^= words >> 16
-    return words
+    partners = pivot - places
+    partners = partners + (size & _if_negative(partners))
+    swap = places ^ partners
+    larger = places ^ (swap & _if_negative(places - partners))
+    return places ^ (swap & _if_negative(combine(larger, secret)))
 
 
-def glauber(random: jax.Array, spins: jax.Array) -> Float[Array, "block batch"]:
-    """Logistic thresholds, in units of T/2: P(s = +1) = 1/(1 + exp(−2h/T))."""
-    tail = 0.5 * _uniform(random)
-    return jnp.where(random & 1, np.float32(1), np.float32(-1)) * jnp.log((1 - tail) / tail)
+def pivots_of(secrets: Words, size: Words) -> Words:
+    return scramble(secrets) % size
 
 
-def metropolis(random: jax.Array, spins: jax.Array) -> Float[Array, "block batch"]:
-    """Exponential ones against the present state: P(flip) = min(1, exp(−ΔE/T))."""
-    return -spins * jnp.log(_uniform(random))
+def _if_negative(words: Words) -> Words:
+    """All ones where the top bit is set, and zero elsewhere."""
+    return bitcast(bitcast(words, np.int32) >> 31, np.uint32)
 
 
-def _uniform(random: jax.Array) -> jax.Array:
-    """Above 0, and as fine near it as 31 bits allow."""
-    return ((random >> 1).astype(jnp.int32).astype(jnp.float32) + 0.5) * 2.0**-31
+def random_order(seed: Words, sweep: Words, size: int) -> Words:
+    """The units in the order in which a sweep visits them. `sweep` has shape (1,)."""
+    rounds, places = (np.arange(count, dtype=np.uint32) for count in (SHUFFLE_ROUNDS, size))
+    secrets = stream(seed[:1], seed[1:], sweep, ORDER, rounds)
+    pivots = pivots_of(secrets, np.uint32(size))
+
+    def one_round(i: Any, places: Words) -> Words:
+        return shuffle_round(places, secrets[i], pivots[i], np.uint32(size))
+
+    if not isinstance(secrets, np.ndarray):
+        return jax.lax.fori_loop(0, SHUFFLE_ROUNDS, one_round, places)
+    for i in range(SHUFFLE_ROUNDS):
+        places = one_round(i, places)
+    return places

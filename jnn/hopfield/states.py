@@ -1,7 +1,6 @@
 """Making, checking and comparing ±1 states."""
 
 import math
-from functools import partial
 from typing import Any
 
 import jax
@@ -9,29 +8,30 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jnn.core.checks import (
-    AnyArray,
-    as_key,
-    is_concrete,
-    known_true,
-    real_array,
-    require_finite,
-    require_share,
-)
-from jnn.core.devices import tuning_for
+from jnn.core.checks import AnyArray, is_concrete, real_array, require_finite, require_share
+from jnn.core.devices import matmul, on_device, on_host
 from jnn.core.memory import require_memory
-from jnn.core.randomness import drawn
-from jnn.hopfield import bits
-from jnn.hopfield.tiles import even_tile, over_tiles
+from jnn.core.sharding import unsharded
+from jnn.hopfield import bits, noise
+from jnn.hopfield.bits import namespace
+from jnn.hopfield.exact import divide
 
 Shape = tuple[int, ...]
+
+_CACHED_VALUES = 2**16
+_UNPACKED_VALUES = 2**24
 
 
 def binarize(images: Any, threshold: Any = None) -> Float[Array, "..."]:
     """+1 where a value is above `threshold`, and −1 elsewhere.
 
-    The default threshold lies halfway between the least and the greatest value of the whole
-    array, so booleans, 0/1, 0–255 and ±1 all come out right. In an array of one value it is 0.
+    Args:
+        images: Numbers or booleans, of any shape.
+        threshold: By default halfway between the least and the greatest value of the whole array,
+            so booleans, 0/1, 0–255 and ±1 all come out right. In an array of one value it is 0.
+
+    Returns:
+        float32 of the same shape.
 
     >>> binarize([[0, 255], [200, 30]]).tolist()
     [[-1.0, 1.0], [1.0, -1.0]]
@@ -49,75 +49,134 @@ def binarize(images: Any, threshold: Any = None) -> Float[Array, "..."]:
 def corrupt(key: jax.Array, patterns: Any, share: Any) -> Float[Array, "patterns *shape"]:
     """Flips exactly `round(share * N)` of the N units of each pattern, chosen at random.
 
-    The first axis counts the patterns, so give one picture as `picture[None]`. A single vector
-    is one pattern.
+    Args:
+        key: Chooses the units.
+        patterns: ±1. The first axis counts the patterns, so give one picture as `picture[None]`.
+            A single vector is one pattern.
+        share: From 0 to 1.
+
+    Returns:
+        float32 of the same shape.
 
     >>> int((corrupt(jax.random.key(0), np.ones((1, 12, 10)), 0.25) == -1).sum())
     30
     """
-    key = as_key(key, "corrupt")
+    seed = noise.seed_of(key, "corrupt")
     patterns = real_array("patterns", patterns)
     shape = patterns.shape[1:] or patterns.shape
-    rows, _ = pack_states("patterns", patterns, shape)
+    rows, _ = checked_rows("patterns", patterns, shape)
     require_share("share", share)
     units = math.prod(shape)
-    require_memory(10 * patterns.size, "corrupting the patterns", "give fewer at a time")
     flips = round(float(share) * units) if is_concrete(share) else jnp.round(share * units)
-    return _flip_some(key, rows, flips, units).reshape(patterns.shape)
+    if is_concrete(share) and patterns.ndim == 2 and flips == 0 < round(float(share) * rows.size):
+        raise ValueError(
+            f"a share of {share} flips none of the {units} units of each of {len(rows)} patterns; "
+            "raise it or, if this is one picture, give it as picture[None]"
+        )
+    numbers = np.arange(len(rows), dtype=np.uint32)
+    if namespace(rows, seed) is jnp or not is_concrete(share):
+        rows = rows if is_concrete(share) else rows + defect_unless((share >= 0) & (share <= 1))
+        return _flip_on_device(seed, rows, numbers, flips).reshape(patterns.shape)
+    flipped, step = np.empty_like(rows), bits.ceil_div(_CACHED_VALUES, max(1, units))
+    for some in (slice(first, first + step) for first in range(0, len(rows), step)):
+        flipped[some] = _flip(seed, rows[some], numbers[some], flips)
+    return on_device(flipped.reshape(patterns.shape))
 
 
-@partial(jax.jit, static_argnames="units")
-def _flip_some(key: jax.Array, rows: bits.Rows, flips: Any, units: int) -> jax.Array:
-    # Selection sampling: flip each unit with probability (flips left) / (units left). Every
-    # subset is equally likely, and there is no sort, which XLA is slow at.
-    draws = drawn(jax.random.uniform, key, (units, len(rows)), jnp.float32)
+def _flip(seed: Any, rows: Any, numbers: Any, flips: Any) -> Any:
+    """Each unit draws a word, no two in a row the same, and those with the lowest flip."""
+    xp, units = namespace(rows), rows.shape[1]
+    first = np.zeros(1, np.uint32)
+    words = noise.random_words(seed, first, numbers, np.arange(units, dtype=np.uint32))
+    last = xp.asarray(flips - 1).astype(np.int32)
+    ordered = np.partition(words, last, 1) if xp is np else jnp.sort(words, 1)
+    is_flipped = (words <= ordered[:, last][:, None]) & (last >= 0)
+    return rows * (1 - 2 * is_flipped.astype(np.int8))
 
-    def choose(wanted: jax.Array, unit: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
-        draw, units_left = unit
-        chosen = (draw * units_left < wanted) | (wanted == units_left)
-        return wanted - chosen, chosen
 
-    wanted = jnp.full(len(rows), flips, jnp.int32)
-    _, chosen = jax.lax.scan(choose, wanted, (draws, jnp.arange(units, 0, -1, dtype=jnp.int32)))
-    return bits.spin_rows(rows ^ bits.pack_rows(chosen.T), units)
+_flip_on_device = jax.jit(_flip)
 
 
 def overlaps(patterns: Any, states: Any) -> Float[Array, "... patterns"]:
     """m = ξ·s / N for each state and pattern: 1 at the pattern, −1 at its inverse.
 
+    Args:
+        patterns: ±1, of shape (P, *shape).
+        states: ±1, with any batch axes before that shape.
+
+    Returns:
+        The batch axes, then one for the patterns.
+
     >>> overlaps([[1, 1, 1, 1], [1, -1, 1, -1]], [1, 1, 1, -1]).tolist()
     [0.5, 0.5]
     """
-    pattern_rows, shape = pack_patterns(patterns)
-    state_rows, batch = pack_states("states", states, shape)
-    needed = 4 * len(pattern_rows) * len(state_rows)
-    require_memory(needed, "the overlaps", "give fewer states at a time")
-    tile = tuning_for(state_rows).tile_cues
-    return _overlaps(pattern_rows, state_rows, math.prod(shape), tile).reshape(
-        *batch, len(pattern_rows)
+    packed, shape, defect = pack_patterns(patterns)
+    rows, batch = checked_rows("states", states, shape)
+    needed = 4 * len(packed) * len(rows)
+    require_memory(needed, "the overlaps", "give fewer states", on_host=namespace(rows) is np)
+    found = overlaps_with(packed, rows).reshape(*batch, len(packed))
+    return on_device(found if defect is None else found + defect)
+
+
+def overlaps_with(packed: bits.Rows, states: Any) -> Any:
+    """`overlaps` of flat states with packed patterns, of which few are unpacked at a time."""
+    size, xp = states.shape[-1], namespace(packed, states)
+    step, product = bits.ceil_div(_UNPACKED_VALUES, size), np.matmul if xp is np else matmul
+    parts = [packed[first : first + step] for first in range(0, len(packed), step)]
+    return divide(
+        xp.concatenate([product(states, bits.unpack(p, size).T) for p in parts], -1), size
     )
 
 
-@partial(jax.jit, static_argnames=("units", "tile"))
-def _overlaps(patterns: bits.Rows, states: bits.Rows, units: int, tile: int) -> jax.Array:
-    products = over_tiles(
-        lambda rows: bits.inner_products(patterns.T, rows.T, units).T,
-        states,
-        even_tile(len(states), tile),
-    )
-    return divide(products, units)
+def centred(patterns: np.ndarray) -> np.ndarray:
+    """(ξ − a)/Σ(ξ − a)ξ for each flat pattern of mean a (Tsodyks and Feigel'man 1988).
+
+    Its product with a state is 1 at the pattern alone, and 0 at the state of all −1, whose plain
+    overlap with a sparse pattern is nearly 1. A pattern of one value keeps its plain overlap.
+    """
+    mean = patterns.mean(-1, float, keepdims=True)
+    deviations = patterns - np.where(abs(mean) < 1, mean, 0)
+    return deviations / (deviations * patterns).sum(-1, keepdims=True)
 
 
-def divide(whole: jax.Array, divisor: Any) -> jax.Array:
-    """A correctly rounded quotient. XLA would multiply by 1/N, and N × (1/N) is not always 1."""
-    spread = jnp.broadcast_to(jnp.asarray(divisor, jnp.float32), whole.shape)
-    return whole / jax.lax.optimization_barrier(spread)
-
-
-def pack_patterns(patterns: Any) -> tuple[bits.Rows, Shape]:
-    """The checked patterns as packed rows, and the shape of one."""
+def pack_patterns(patterns: Any) -> tuple[bits.Rows, Shape, Any]:
+    """The checked patterns as packed rows, the shape of one, and their `defect_unless` ±1."""
     patterns = checked_patterns(patterns)
-    return pack_states("patterns", patterns, patterns.shape[1:])[0], patterns.shape[1:]
+    rows, defect = pack_rows("patterns", patterns, patterns.shape[1:])
+    return rows, patterns.shape[1:], defect
+
+
+def pack_rows(name: str, states: Any, shape: Shape) -> tuple[bits.Rows, Any]:
+    states = on_host(unsharded(real_array(name, states)))
+    batch_shape(name, states, shape)
+    on_cpu = namespace(states) is np
+    require_memory(3 * states.size, f"checking the {name}", "give fewer at a time", on_cpu)
+    require_spins(name, states)
+    defect = None if is_concrete(states) else defect_unless(_are_spins(states).all())
+    return bits.pack(states.reshape(-1, math.prod(shape)) < 0), defect
+
+
+def defect_unless(is_valid: Any) -> jax.Array:
+    """0 or NaN. Added to results, it marks input that tracing kept from being refused."""
+    return jnp.where(is_valid, np.float32(0), np.float32(np.nan))
+
+
+def as_rows(name: str, states: Any, shape: Shape) -> tuple[Any, Shape]:
+    """The states as float32 rows, and the batch shape that stood before `shape`."""
+    states = on_host(unsharded(real_array(name, states)))
+    batch = batch_shape(name, states, shape)
+    require_memory(4 * states.size, f"the {name}", "give fewer at a time")
+    rows = states.reshape(-1, math.prod(shape))
+    return rows if rows.dtype == np.float32 else rows.astype(np.float32), batch
+
+
+def checked_rows(name: str, states: Any, shape: Shape) -> tuple[Any, Shape]:
+    """`as_rows` for ±1. Under tracing, a state with any other value becomes NaN."""
+    rows, batch = as_rows(name, states, shape)
+    require_spins(name, rows.reshape(batch + shape))
+    if not is_concrete(rows):
+        rows += defect_unless(_are_spins(rows).all(1, keepdims=True))
+    return rows, batch
 
 
 def checked_patterns(patterns: Any) -> AnyArray:
@@ -134,18 +193,6 @@ def checked_patterns(patterns: Any) -> AnyArray:
     return patterns
 
 
-def pack_states(name: str, states: Any, shape: Shape) -> tuple[bits.Rows, Shape]:
-    """The checked states as packed rows, and the batch shape that stood before `shape`."""
-    states = real_array(name, states)
-    batch = batch_shape(name, states, shape)
-    require_memory(3 * states.size, f"checking the {name}", "give fewer at a time")
-    pack = _pack_and_check if isinstance(states, np.ndarray) else _pack_and_check_on_device
-    rows, has_other_values = pack(states, math.prod(shape))
-    if known_true(has_other_values):
-        _refuse(name, np.asarray(states))
-    return rows, batch
-
-
 def batch_shape(name: str, states: AnyArray, shape: Shape) -> Shape:
     batch = states.shape[: states.ndim - len(shape)]
     if batch + shape != states.shape:
@@ -159,14 +206,14 @@ def batch_shape(name: str, states: AnyArray, shape: Shape) -> Shape:
 
 def clamp_rows(clamp: Any, batch: Shape, shape: Shape) -> Any:
     """The checked mask of known units, with a row for each cue."""
-    clamp = real_array("clamp", clamp)
+    clamp = on_host(unsharded(real_array("clamp", clamp)))
     if clamp.dtype != bool:
         raise ValueError(
             f"clamp must be a boolean mask of the known units, not {clamp.dtype}; "
             "make it with a comparison such as mask > 0"
         )
     try:
-        spread = (np if isinstance(clamp, np.ndarray) else jnp).broadcast_to(clamp, batch + shape)
+        spread = namespace(clamp).broadcast_to(clamp, batch + shape)
     except ValueError as error:
         raise ValueError(
             f"clamp must have the shape of one cue, {shape}, or of all, {batch + shape}, "
@@ -175,26 +222,18 @@ def clamp_rows(clamp: Any, batch: Shape, shape: Shape) -> Any:
     return spread.reshape(-1, math.prod(shape))
 
 
-def pack_clamp(clamp: Any, batch: Shape, shape: Shape) -> bits.Rows:
-    return bits.pack_rows(clamp_rows(clamp, batch, shape))
+def _are_spins(states: Any) -> Any:
+    return states == 1 if states.dtype.kind in "bu" else (states == 1) | (states == -1)
 
 
-def _pack_and_check(states: AnyArray, units: int) -> tuple[bits.Rows, Any]:
-    flat = states.reshape(-1, units)
-    negative = flat < 0
-    valid = flat == 1
-    if flat.dtype.kind != "u":
-        valid |= flat == -1
-    return bits.pack_rows(negative), ~valid.all()
-
-
-_pack_and_check_on_device = jax.jit(_pack_and_check, static_argnums=1)
-
-
-def _refuse(name: str, states: np.ndarray) -> None:
+def require_spins(name: str, states: AnyArray) -> None:
+    if not is_concrete(states) or _are_spins(states).all():
+        return
+    states = np.asarray(states)
     require_finite(name, states)
+    states = states.astype(float)
     index = np.unravel_index(np.argmax((states != 1) & (states != -1)), states.shape)
     raise ValueError(
-        f"{name} must hold only −1 and +1, but index {tuple(map(int, index))} is {states[index]}; "
-        f"convert 0/1 data or grey levels with hopfield.binarize({name})"
+        f"{name} must hold only −1 and +1, but index {tuple(map(int, index))} is "
+        f"{states[index]:g}; convert 0/1 data or grey levels with hopfield.binarize({name})"
     )

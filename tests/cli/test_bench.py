@@ -41,6 +41,13 @@ def test_bench_counts_the_work_done_and_compares_two_files(jnn, refusal, tmp_pat
     assert "not a whole file" in refusal("bench", "--compare", "a/bench.json", "b.json")
 
 
+def test_engines_are_compared_on_the_same_work(jnn):
+    found = jnn("bench", "recall", *SMALL, "--engine", "all", "--repeats", 1, "--json").json
+    names, work = zip(*((r["job"], r["operations"]) for r in found["results"]), strict=True)
+    assert names == ("recall, simd", "recall, blocked", "recall, scan")
+    assert len(set(work)) == 1
+
+
 def test_refusals(refusal):
     assert "no device 'cpu:99'" in refusal("bench", "--device", "cpu:99")
     assert "must be one of" in refusal("bench", "racing")
@@ -62,5 +69,5 @@ def test_a_memory_cap_is_respected_and_compiled_code_is_kept(tmp_path):
 
     assert "would take about 4.2 GB" in jnn(*arguments).stderr
     for _ in ("compiling", "from the cache"):
-        assert jnn("capacity", "--units", "20", "--loads", "0.1").stderr == ""
-    assert list((tmp_path / "compiled").glob("*recall*"))
+        assert jnn("capacity", "--units", "20", "--loads", "0.1", "--rule", "exp").stderr == ""
+    assert list((tmp_path / "compiled").glob("*advance*"))

@@ -36,6 +36,7 @@ patterns, cues = rng.choice([-1, 1], (7, 37)), rng.choice([-1, 1], (11, 37))
 net = hopfield.store(patterns)
 recall = partial(hopfield.recall, net, cues, "random", key=key)
 agree(recall)
+agree(partial(recall, engine="blocked"))
 agree(
     partial(hopfield.sample, net, cues, key=key, temperature=np.arange(11) / 9, record="overlaps")
 )
@@ -69,6 +70,13 @@ if not peers:
         sharded = jax.device_put(cues[:8], jax.P(("a", "b")))
         np.testing.assert_array_equal(hopfield.recall(net, sharded, mesh=mesh).states, alone)
         assert fit(mesh=mesh).epochs == 4
+        for engine in ("simd", "blocked"):
+            without_mesh = partial(hopfield.recall, engine=engine)
+            np.testing.assert_array_equal(without_mesh(net, sharded).states, alone)
+            np.testing.assert_array_equal(jax.jit(without_mesh)(net, sharded).states, alone)
+        np.testing.assert_array_equal(
+            *(hopfield.overlaps(patterns, c) for c in (sharded, cues[:8]))
+        )
 
     # The devices really share the work: their gradients have to be added up.
     from jnn.training import engine, preparation

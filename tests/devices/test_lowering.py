@@ -77,7 +77,8 @@ def products(function, *arguments):
 
 
 def are_exact(found):
-    return found and all(len(re.findall("HIGHEST", product)) == 2 for product in found)
+    exact = r"HIGHEST.*HIGHEST|xi8>.*xi8>\) -> .*xi32>"
+    return found and all(re.search(exact, product) for product in found)
 
 
 @pytest.fixture(autouse=True)

@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 
 from jnn import hopfield
+from jnn.core import devices
 from jnn.hopfield import theory
 from tests.hopfield.oracle import hebb, settle, spins
 
@@ -46,18 +47,22 @@ RULES = {
 }
 
 
+@pytest.mark.parametrize("engine", ["auto", "blocked"])
 @pytest.mark.parametrize("rule", RULES)
-def test_room_for_more_patterns_changes_nothing(rule):
-    from jnn.hopfield.studies import _with_room
-
+def test_padding_with_more_patterns_changes_nothing(rule, engine):
     net, cues = RULES[rule](spins(0, 5, 33)), spins(1, 6, 33)
-    plain, roomy = hopfield.recall(net, cues), hopfield.recall(_with_room(net, 9), cues)
-    np.testing.assert_allclose(roomy.states, plain.states, atol=1e-4)
-    np.testing.assert_allclose(roomy.energy, plain.energy, rtol=1e-5)
+    plain, padded = (
+        hopfield.recall(net, cues),
+        hopfield.recall(net.pad_patterns(9), cues, engine=engine),
+    )
+    np.testing.assert_allclose(padded.states, plain.states, atol=1e-4)
+    np.testing.assert_allclose(padded.energy, plain.energy, rtol=1e-5)
 
 
+@pytest.mark.parametrize("tuning", [devices.CPU, devices.ACCELERATOR])
 @pytest.mark.parametrize("rule", ["hebb", "storkey", lambda p: p.T @ p - len(p) * np.eye(64)])
-def test_other_loads_compile_nothing_and_basins_shrink(rule, compilations):
+def test_other_loads_compile_nothing_and_basins_shrink(rule, tuning, compilations, monkeypatch):
+    monkeypatch.setattr(devices, "CPU", tuning)
     options = {"key": KEY, "rule": rule, "noise": [0, 0.15, 0.3, 0.4, 0.5], "sets": 3}
     hopfield.capacity(64, [0.9], **options)
     with compilations() as seen:
@@ -98,3 +103,26 @@ def test_a_landscape_equals_brute_force(update):
     np.testing.assert_array_equal(found.basin_sizes, np.bincount(found.basin))
     with pytest.raises(ValueError, match="up to 20 units"):
         hopfield.landscape(hopfield.store(spins(0, 2, 21)))
+
+
+def test_the_silent_state_is_no_recall_of_a_sparse_pattern():
+    options = {"key": KEY, "activity": -0.96, "sets": 2, "cues": 8}
+    assert hopfield.capacity(1000, [3], **options).recalled().mean == 0
+    warm = hopfield.capacity(1000, 0.5, temperature=0.1, sweeps=4, **options)
+    assert abs(warm.overlap.mean) < 0.05
+    assert hopfield.capacity(1000, 0.01, rule="pseudo_inverse", **options).overlap.mean == 1
+
+    patterns = np.where(np.random.default_rng(0).random((6, 1000)) < 0.02, 1, -1)
+    found = hopfield.identify(patterns, [-np.ones(1000), patterns[2], -patterns[4]])
+    assert found.kind.tolist() == ["other", "pattern", "inverse"]
+    assert found.patterns[1:, 0].tolist() == [2, 4]
+
+
+def test_a_crossing_outside_the_grid_is_nan():
+    def found(*shares_by_set):
+        overlaps = np.array(shares_by_set, float).T[..., None] > np.linspace(0.05, 0.95, 10)
+        return hopfield.Capacity(9, np.array([0.1, 0.2]), np.array(0), np.array(0), overlaps)
+
+    assert found([1, 0], [1, 0]).critical_load().mean == pytest.approx(0.15)
+    for sets in ([[1, 1], [1, 1]], [[0, 0], [0, 0]], [[1, 0], [1, 0.9]]):
+        assert np.isnan(found(*sets).critical_load().mean)

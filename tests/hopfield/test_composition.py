@@ -68,10 +68,28 @@ def test_vmap_over_keys_gives_each_its_own_order():
 
 
 def test_other_values_of_the_same_shape_compile_nothing(compilations):
-    hopfield.recall(hopfield.store(PATTERNS), CUES)
+    hopfield.recall(hopfield.store(PATTERNS), CUES, engine="blocked")
     with compilations() as seen:
-        hopfield.recall(hopfield.store(-PATTERNS[::-1]), -CUES, max_sweeps=7)
+        hopfield.recall(hopfield.store(-PATTERNS[::-1]), -CUES, max_sweeps=7, engine="blocked")
     assert seen == []
+
+
+def test_a_new_size_compiles_nothing_on_a_cpu(compilations):
+    key, patterns = jax.random.key(0), spins(0, 5, 83)
+    with compilations() as seen:
+        net = hopfield.store(patterns)
+        hopfield.recall(net, hopfield.corrupt(key, patterns, 0.1), "random", key=key)
+        hopfield.sample(net, patterns, key=key, record=("energy", "overlaps"))
+        hopfield.anneal(hopfield.from_qubo(spins(0, 19, 19)), key=key, restarts=7).best  # noqa: B018
+    assert seen == []
+
+
+def test_many_batch_sizes_share_few_compilations(compilations):
+    net = hopfield.modern(PATTERNS)
+    with compilations() as seen:
+        for count in range(129, 145):
+            assert hopfield.retrieve(net, np.ones((count, 7, 9))).shape == (count, 7, 9)
+    assert len(seen) <= 2
 
 
 def test_float64_mode_changes_nothing():
@@ -95,15 +113,37 @@ def test_lowers_for_accelerators_with_every_product_at_full_precision(platform, 
     monkeypatch.setattr(devices, "CPU", devices.ACCELERATOR)
     recall = jax.jit(partial(hopfield.recall, update="random", key=jax.random.key(0)))
     exported = jax.export.export(recall, platforms=[platform])(hopfield.store(PATTERNS, rule), CUES)
-    products = re.findall(r"stablehlo\.dot_general.*", exported.mlir_module())
+    assert_products_are_exact(exported.mlir_module())
+
+
+def assert_products_are_exact(module):
+    products = re.findall(r"stablehlo\.dot_general.*", module)
     assert products
-    assert all("precision = [HIGHEST, HIGHEST]" in product for product in products)
+    for product in products:
+        assert "[HIGHEST, HIGHEST]" in product or re.search(r"xi8>.*xi8>\) -> .*xi32>", product)
+
+
+@pytest.mark.parametrize("rule", RULES)
+def test_code_traced_on_a_cpu_and_exported_holds_no_callback_and_no_float64(rule):
+    def study(patterns):
+        net = hopfield.store(patterns, rule)
+        return hopfield.is_stable(net, CUES), hopfield.replay(patterns, CUES, 2, "pseudo_inverse")
+
+    assert "callback" in jax.jit(study).lower(PATTERNS).as_text()
+    module = jax.export.export(jax.jit(study), platforms=["tpu"])(PATTERNS).mlir_module()
+    assert not re.search(r"custom_call @\S*callback|xf64", module)
+    assert_products_are_exact(module)
 
 
 def test_a_hebbian_net_needs_no_square_matrix():
     net = hopfield.store(np.ones((3, 50_000), np.int8))
     cues = jax.ShapeDtypeStruct((4, 50_000), np.float32)
-    memory = jax.jit(hopfield.recall).lower(net, cues).compile().memory_analysis()
+    memory = (
+        jax.jit(partial(hopfield.recall, engine="blocked"))
+        .lower(net, cues)
+        .compile()
+        .memory_analysis()
+    )
     assert memory.temp_size_in_bytes + memory.argument_size_in_bytes < 50_000**2 / 100
 
 

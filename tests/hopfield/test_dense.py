@@ -1,4 +1,3 @@
-import dataclasses
 import math
 from fractions import Fraction
 
@@ -7,7 +6,6 @@ import numpy as np
 import pytest
 
 from jnn import hopfield
-from jnn.core import devices
 from tests.hopfield.oracle import by_energy_difference, noisy, spins
 
 KINDS = {
@@ -21,24 +19,27 @@ KINDS = {
 }
 
 
-@pytest.mark.parametrize("kind", KINDS)
-def test_recall_equals_the_exact_loop_and_energy_never_rises(kind):
+@pytest.mark.parametrize(
+    ("kind", "engine"),
+    [(kind, engine) for kind in KINDS for engine in ("auto", "blocked")] + [("cube", "scan")],
+)
+def test_recall_equals_the_exact_loop_and_energy_never_rises(kind, engine):
     options, f = KINDS[kind]
     patterns = spins(0, 14, 41)
     cues = noisy(1, patterns, 6, 0.35)
     net = hopfield.dense(patterns, **options)
-    out = hopfield.recall(net, cues)
+    out = hopfield.recall(net, cues, engine=engine)
     states, sweeps = zip(*(by_energy_difference(patterns, cue, f) for cue in cues), strict=True)
     np.testing.assert_array_equal(out.states, states)
     np.testing.assert_array_equal(out.sweeps, sweeps)
-    after_one = hopfield.recall(net, cues, max_sweeps=1).energy
+    after_one = hopfield.recall(net, cues, max_sweeps=1, engine=engine).energy
     assert (after_one < hopfield.energy(net, cues)).all()
     assert (out.energy <= after_one).all()
 
 
-@pytest.mark.parametrize("wrong", [0, 8], ids=["by products", "unit by unit"])
-def test_degree_three_keeps_ties_among_terms_far_past_float32(wrong, monkeypatch):
-    monkeypatch.setattr(devices, "CPU", dataclasses.replace(devices.CPU, products_are_cheap=False))
+@pytest.mark.parametrize("engine", ["simd", "blocked"])
+@pytest.mark.parametrize("wrong", [0, 8])
+def test_degree_three_keeps_ties_among_terms_far_past_float32(wrong, engine):
     base = spins(0, 6001)
     near = np.where(np.random.default_rng(1).random((12, 6001)) < 0.02, -base, base)
     patterns = np.concatenate([near, near, spins(2, 1, 6001)])
@@ -51,13 +52,13 @@ def test_degree_three_keeps_ties_among_terms_far_past_float32(wrong, monkeypatch
     patterns[24, 1 : 1 + wrong] *= -1
     for last in (1, -1):
         patterns[24, 0] = last
-        out = hopfield.recall(hopfield.dense(patterns), cues, max_sweeps=1)
+        out = hopfield.recall(hopfield.dense(patterns), cues, max_sweeps=1, engine=engine)
         expected = [by_energy_difference(patterns, cue, lambda m: m**3, 1)[0] for cue in cues]
         assert (out.states[:, 0] == last).all()
         np.testing.assert_array_equal(out.states, expected)
 
 
-@pytest.mark.parametrize("options", [{"degree": 30}, {"interaction": "exp"}])
+@pytest.mark.parametrize("options", [{"degree": 30}, {"degree": 100}, {"interaction": "exp"}])
 def test_nothing_overflows_or_underflows(options):
     patterns = spins(0, 5, 10_000)
     cues = hopfield.corrupt(jax.random.key(0), patterns, 0.48)  # an overlap of 0.04

@@ -1,7 +1,8 @@
+"""Recall against a loop in Python's integers, on every engine."""
+
 import dataclasses
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 from hypothesis import given
@@ -9,38 +10,49 @@ from hypothesis import strategies as st
 
 from jnn import hopfield
 from jnn.core import devices
-from jnn.core.randomness import permutation
-from jnn.hopfield import bits
-from jnn.hopfield.couplings import Block
+from jnn.hopfield import noise
 from tests.hopfield.oracle import assert_same, hebb, noisy, settle, spins
 
 seeds = st.integers(0, 2**31)
+ENGINES = ["simd", "blocked", "scan"]
+on_every_engine = pytest.mark.parametrize("engine", ENGINES)
 
 
 @pytest.mark.parametrize("update", ["sequential", "synchronous"])
 @pytest.mark.parametrize(
-    ("units", "count", "cues"), [(1, 1, 2), (7, 2, 1), (100, 10, 9), (131, 30, 17)]
+    ("units", "count", "cues", "engine"),
+    [(1, 1, 2, "simd"), (7, 2, 1, "simd"), (64, 3, 70, "simd"), (100, 10, 9, "simd")]
+    + [(1, 1, 2, "blocked")]
+    + [(131, 30, 17, engine) for engine in ENGINES],
 )
-@given(seed=seeds, alike=st.sampled_from([0.05, 0.5]), max_sweeps=st.sampled_from([0, 1, 2, 40]))
-def test_hebbian_recall_equals_the_loop(update, units, count, cues, seed, alike, max_sweeps):
+@given(seed=seeds, alike=st.sampled_from([0.05, 0.5]), max_sweeps=st.sampled_from([0, 1, 2, 2**40]))
+def test_hebbian_recall_equals_the_loop(
+    update, units, count, cues, engine, seed, alike, max_sweeps
+):
     patterns = noisy(seed, spins(seed, 1, units), count, alike)
     start = noisy(seed + 1, patterns, cues, 0.35)
-    out = hopfield.recall(hopfield.store(patterns), start, update, max_sweeps)
+    out = hopfield.recall(hopfield.store(patterns), start, update, max_sweeps, engine=engine)
     options = {"max_sweeps": max_sweeps, "synchronous": update == "synchronous"}
     assert_same(out, [settle(hebb(patterns), cue, **options) for cue in start])
 
 
+@on_every_engine
 @pytest.mark.parametrize("largest", [1, 1000, 2**25 + 1])
 @given(seed=seeds)
-def test_whole_weights_with_biases_and_clamps_equal_the_loop(largest, seed):
+def test_whole_weights_with_biases_and_clamps_equal_the_loop(engine, largest, seed):
     # Sums of ±largest cancel often, and leave the sign to a term that float32 would drop.
     rng = np.random.default_rng(seed)
     w = np.triu(largest * rng.integers(-1, 2, (67, 67)) + rng.integers(-1, 2, (67, 67)), 1)
     w, bias = w + w.T, largest * rng.integers(-1, 2, 67)
     cues, clamp = spins(seed, 5, 67), rng.random((5, 67)) < 0.2
     expected = [settle(w, cue, bias, known) for cue, known in zip(cues, clamp, strict=True)]
-    assert_same(hopfield.recall(hopfield.from_weights(w, bias), cues, clamp=clamp), expected)
-    assert_same(recall_from_traced_weights(w, bias, cues, clamp), expected)
+    out = hopfield.recall(hopfield.from_weights(w, bias), cues, clamp=clamp, engine=engine)
+    assert_same(out, expected)
+    states = np.asarray(out.states, int)
+    exact = -(states @ w * states).sum(1) // 2 - states @ bias
+    np.testing.assert_array_equal(out.energy, exact.astype(np.float32))
+    if engine == "simd":
+        assert_same(recall_from_traced_weights(w, bias, cues, clamp), expected)
 
 
 @jax.jit
@@ -67,16 +79,14 @@ def test_real_weights_equal_the_loop():
     np.testing.assert_allclose(out.energy, expected, rtol=1e-5)
 
 
+@on_every_engine
 @pytest.mark.parametrize("kind", ["hebb", "matrix"])
-def test_random_order_equals_the_loop_in_that_order(kind):
+def test_random_order_equals_the_loop_in_that_order(kind, engine):
     patterns, key = spins(0, 12, 71), jax.random.key(3)
     cues, clamp = noisy(1, patterns, 20, 0.4), np.arange(71) % 5 == 0
-    orders, chain = [], key
-    for _ in range(20):
-        chain, own = jax.random.split(chain)
-        orders.append(np.asarray(permutation(own, 71)))
+    orders = [noise.random_order(noise.seed_of(key, ""), np.uint32([i]), 71) for i in range(20)]
     net = hopfield.store(patterns) if kind == "hebb" else hopfield.from_weights(hebb(patterns))
-    out = hopfield.recall(net, cues, "random", key=key, clamp=clamp)
+    out = hopfield.recall(net, cues, "random", key=key, clamp=clamp, engine=engine)
     assert_same(out, [settle(hebb(patterns), cue, clamp=clamp, orders=orders) for cue in cues])
 
 
@@ -92,19 +102,21 @@ def test_fields_are_exact_where_their_terms_pass_2_to_the_24():
     exact = patterns[:, :32].T @ overlaps - count * cues[:, :32].T
     assert overlaps[: count // 2].sum(0).min() > 2**24 > abs(exact).max()
 
-    couplings = hopfield.store(patterns).couplings
-    packed = bits.pack_rows(cues < 0).T
-    fields = jax.jit(
-        lambda c, s: c.fields(Block(None, None, c.prepare(jnp.arange(32))), c.summarize(s), s[:1])
-    )
-    np.testing.assert_array_equal(fields(couplings, packed), exact)
+    def fields(net, states):
+        return net.local_fields(net.block(np.arange(32)), net.summarize(states), states[:, :32])
+
+    found = jax.jit(fields)(hopfield.store(patterns).couplings, cues.astype(np.float32))
+    np.testing.assert_array_equal(found.T, exact)
 
 
 def test_large_correlated_recall_equals_a_loop_over_overlaps():
     patterns = noisy(0, spins(0, 1, 9_001), 2_000, 0.02)
     patterns[:, ::50] = spins(1, 2_000, 181)
     cues = noisy(2, patterns, 2, 0.01)
-    out = hopfield.recall(hopfield.store(patterns), cues, max_sweeps=1)
+    net = hopfield.store(patterns)
+    out, *others = (hopfield.recall(net, cues, max_sweeps=1, engine=name) for name in ENGINES)
+    for other in others:
+        jax.tree.map(np.testing.assert_array_equal, other, out)
     columns = np.ascontiguousarray(patterns.T)
     for state, found in zip(cues, out.states, strict=True):
         overlaps = patterns @ state
@@ -118,17 +130,13 @@ def test_large_correlated_recall_equals_a_loop_over_overlaps():
 
 @pytest.mark.parametrize(
     "tuning",
-    [
-        devices.ACCELERATOR,
-        dataclasses.replace(devices.CPU, threads=1, tile_cues=16),
-        dataclasses.replace(devices.CPU, threads=3),
-    ],
+    [devices.ACCELERATOR, dataclasses.replace(devices.CPU, threads=3, tile_chains=16)],
 )
 def test_no_tuning_changes_a_result(tuning, monkeypatch):
     monkeypatch.setattr(devices, "CPU", tuning)
     patterns = spins(0, 70, 601)
     cues, clamp = noisy(1, patterns, 101, 0.3), spins(2, 101, 601) + spins(3, 101, 601) > 1
-    out = hopfield.recall(hopfield.store(patterns), cues, clamp=clamp)
+    out = hopfield.recall(hopfield.store(patterns), cues, clamp=clamp, engine="blocked")
     w = hebb(patterns)
     assert_same(out, [settle(w, c, clamp=k) for c, k in zip(cues, clamp, strict=True)])
 

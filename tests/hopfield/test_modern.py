@@ -15,11 +15,9 @@ KNOWN = RNG.random((5, 6)) < 0.6
 def by_definition(similarity, beta, cues, known=None, patterns=PATTERNS):
     mask = np.ones_like(cues) if known is None else known
     x, cue = patterns[None] * mask[:, None], (cues * mask)[:, None]
-    scores = {
-        "euclidean": -0.5 * ((x - cue) ** 2).sum(2),
-        "dot": (x * cue).sum(2),
-        "cosine": (x * cue).sum(2) / np.linalg.norm(x, axis=2) / np.linalg.norm(cue, axis=2),
-    }[similarity]
+    scores = -0.5 * ((x - cue) ** 2).sum(2) if similarity == "euclidean" else (x * cue).sum(2)
+    if similarity == "cosine":
+        scores /= np.linalg.norm(x, axis=2) * np.linalg.norm(cue, axis=2)
     p, lengths = softmax(beta * scores, 1), np.linalg.norm(patterns, axis=1, keepdims=True)
     new = p @ patterns
     if similarity == "cosine" and known is None:
@@ -72,6 +70,41 @@ def test_the_default_beta_suits_any_scale_and_repeats(scale, offset):
     out = hopfield.recall(hopfield.modern(patterns), patterns[:50] + 0.02 * scale)
     np.testing.assert_allclose(out.states, patterns[:50], atol=1e-3 * scale)
     assert out.converged.all()
+
+
+@pytest.mark.parametrize(
+    "patterns",
+    [
+        [[0, 0], [0, 1], [1000, 0]],
+        [[0, 0], [0, 1], [1e6, 0], [1e6, 1]],
+        np.concatenate([RNG.normal(size=(5000, 6)), PATTERNS[:1], PATTERNS[:1] + 1e-4]),
+    ],
+    ids=["a far outlier", "two far pairs", "a close pair among thousands"],
+)
+def test_each_pattern_recalls_itself_however_close_another(patterns):
+    patterns = np.float32(patterns)
+    out = hopfield.recall(hopfield.modern(patterns), patterns[-4:])
+    np.testing.assert_allclose(out.states, patterns[-4:], rtol=1e-6, atol=1e-5)
+    if len(patterns) == 4:
+        traced = jax.jit(lambda p: hopfield.recall(hopfield.modern(p), p).states)(patterns)
+        np.testing.assert_allclose(traced, patterns, rtol=1e-6, atol=1e-5)
+        explicit = hopfield.modern(patterns, beta=2.0)
+        new, energy = by_definition("euclidean", 2, patterns.astype(float), patterns=patterns)
+        np.testing.assert_allclose(hopfield.retrieve(explicit, patterns), new, rtol=1e-6)
+        np.testing.assert_allclose(hopfield.energy(explicit, patterns), energy, rtol=1e-5)
+
+
+def test_adding_chooses_a_default_beta_again_and_keeps_a_given_one():
+    net = hopfield.add(hopfield.modern([[0.0], [10.0]]), [1.0])
+    np.testing.assert_allclose(
+        hopfield.retrieve(net, [[0], [10], [1]]).ravel(), [0, 10, 1], atol=1e-6
+    )
+    assert hopfield.add(hopfield.modern([[0.0], [10.0]], beta=0.5), [1.0]).beta == 0.5
+
+
+def test_recall_refuses_to_be_differentiated():
+    with pytest.raises(TypeError, match=r"use hopfield\.retrieve"):
+        jax.grad(lambda cues: hopfield.recall(hopfield.modern(PATTERNS), cues).states.sum())(CUES)
 
 
 def test_fashion_mnist_comes_back_from_a_half_or_from_noise(fashion_mnist):

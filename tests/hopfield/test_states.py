@@ -24,6 +24,54 @@ def test_corrupt_picks_every_subset_equally_often():
     np.testing.assert_allclose(counts, np.full(10, 2000), rtol=0.08)
 
 
+def test_corrupt_is_the_same_under_jit_and_refuses_a_picture_that_it_would_leave_clean():
+    traced = jax.jit(hopfield.corrupt)(KEY, PATTERNS, 0.3)
+    np.testing.assert_array_equal(traced, hopfield.corrupt(KEY, PATTERNS, 0.3))
+    with pytest.raises(ValueError, match=r"picture\[None\]"):
+        hopfield.corrupt(KEY, np.ones((12, 10)), 0.04)
+
+
+ASYMMETRIC, BITS = np.triu(np.ones((20, 20)), 1), (PATTERNS + 1) // 2
+HIDDEN_BY_TRACING = {
+    "patterns": (lambda p: hopfield.recall(hopfield.store(p), PATTERNS).states, BITS),
+    "added": (lambda p: hopfield.weights(hopfield.add(hopfield.store(PATTERNS), p)), BITS),
+    "dense": (lambda p: hopfield.energy(hopfield.dense(p), PATTERNS), BITS),
+    "cues": (lambda c: hopfield.recall(hopfield.store(PATTERNS), c).states, BITS),
+    "cues, scan": (
+        lambda c: hopfield.recall(hopfield.store(PATTERNS), c, engine="scan").energy,
+        BITS,
+    ),
+    "chains": (lambda c: hopfield.sample(hopfield.store(PATTERNS), c, key=KEY).states, BITS),
+    "overlaps": (lambda p: hopfield.overlaps(p, PATTERNS), BITS),
+    "overlaps' states": (lambda s: hopfield.overlaps(PATTERNS, s), BITS),
+    "corrupt": (lambda p: hopfield.corrupt(KEY, p, 0.5), BITS),
+    "share": (lambda share: hopfield.corrupt(KEY, PATTERNS, share), 25.0),
+    "replay": (lambda p: hopfield.replay(p, PATTERNS, 2), BITS),
+    "asymmetry": (lambda w: hopfield.energy(hopfield.from_weights(w), np.ones(20)), ASYMMETRIC),
+    "diagonal": (lambda w: hopfield.weights(hopfield.from_weights(w)), np.ones((3, 3))),
+    "full rank": (lambda p: hopfield.weights(hopfield.store(p, "pseudo_inverse")), spins(0, 40, 8)),
+    "temperature": (
+        lambda t: (
+            hopfield.sample(hopfield.store(PATTERNS), PATTERNS, key=KEY, temperature=t).states
+        ),
+        -1.0,
+    ),
+}
+
+
+@pytest.mark.parametrize("case", HIDDEN_BY_TRACING)
+def test_bad_input_that_tracing_hides_gives_nan(case):
+    function, argument = HIDDEN_BY_TRACING[case]
+    assert np.isnan(jax.jit(function)(argument)).all()
+
+
+def test_stability_of_bad_patterns_is_an_error_under_vmap_and_afterwards():
+    with pytest.raises(jax.errors.JaxRuntimeError, match="invalid, such as 0/1"):
+        np.asarray(jax.vmap(lambda p: hopfield.is_stable(hopfield.store(p), p))(BITS[None]))
+    with pytest.raises(ValueError, match="made under jit or vmap"):
+        hopfield.recall(jax.jit(hopfield.store)(BITS), PATTERNS)
+
+
 @pytest.mark.parametrize(
     "images",
     [

@@ -1,0 +1,1 @@
+"""Measurements of nets: capacity, basins and attractors."""

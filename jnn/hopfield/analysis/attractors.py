@@ -1,0 +1,174 @@
+"""What states are: one by one, or for a small net all of them."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jnn.core.checks import (
+    is_concrete,
+    require_choice,
+    require_count,
+    require_positive,
+    require_share,
+)
+from jnn.core.pytrees import Record, static
+from jnn.hopfield import bits
+from jnn.hopfield.dynamics.energy import energy
+from jnn.hopfield.dynamics.recall import recall
+from jnn.hopfield.nets.base import Net, require_binary
+from jnn.hopfield.states import Shape, centred, checked_rows, overlaps_with, pack_patterns
+
+_VALUES_AT_ONCE = 2**20
+MOST_UNITS = 20
+
+
+class Identified(NamedTuple):
+    """For each state, the closest of the patterns, their inverses and their odd mixtures."""
+
+    kind: np.ndarray
+    """`"pattern"`, `"inverse"`, `"mixture"`, or `"other"` if even the closest is too far."""
+    patterns: np.ndarray
+    """(..., most): the indices of the patterns in it, strongest first, then −1."""
+    signs: np.ndarray
+    """(..., most): the sign of each, then 0."""
+    overlap: np.ndarray
+    """Of the state with sgn(Σ sign · pattern), centred on its mean if the patterns are biased."""
+
+
+def identify(patterns: Any, states: Any, threshold: float = 0.95, most: int = 7) -> Identified:
+    """Says what each state is. A mixture has 3, 5, … `most` patterns.
+
+    An exact match comes first, then a single pattern that overlaps the state by `threshold`, then
+    the closest mixture that does. With a threshold of 1, only exact matches count.
+
+    Args:
+        patterns: ±1, of shape (P, *shape). If their mean is further from 0 than chance would put
+            it, overlaps are centred on it, so that the state of all −1 matches no sparse pattern.
+        states: ±1, with any batch axes before that shape.
+        threshold: The least overlap of a match.
+        most: The most patterns in a mixture.
+
+    Returns:
+        NumPy arrays with the batch axes.
+
+    >>> patterns = np.random.default_rng(0).choice([-1, 1], (5, 200))
+    >>> found = identify(patterns, [-patterns[4], np.sign(patterns[:3].sum(0))])
+    >>> found.kind.tolist(), found.patterns[0, :2].tolist()
+    (['inverse', 'mixture'], [4, -1])
+    """
+    require_share("threshold", threshold)
+    require_count("most", most)
+    if not is_concrete(patterns, states):
+        raise ValueError("identify gives names, so it cannot run under jit or vmap; use overlaps")
+    stored, shape, _ = pack_patterns(patterns)
+    rows, batch = checked_rows("states", states, shape)
+    strongest, signs, overlaps = _mixtures(np.asarray(stored), np.asarray(rows), most)
+    reached = overlaps >= np.float32(threshold)
+    choice = overlaps.argmax(1)
+    chosen = np.where(reached[:, 0] & (overlaps.max(1) < 1), 0, choice)[:, None]
+    used = np.arange(signs.shape[1]) <= 2 * chosen
+    single = np.where(signs[:, 0] > 0, "pattern", "inverse")
+    kind = np.where(reached.any(1), np.where(chosen[:, 0] > 0, "mixture", single), "other")
+    overlap = np.take_along_axis(overlaps, chosen, 1)[:, 0]
+    fields = kind, np.where(used, strongest, -1), signs * used, overlap
+    return Identified(*(field.reshape(batch + field.shape[1:]) for field in fields))
+
+
+def _mixtures(stored: np.ndarray, states: np.ndarray, most: int) -> list[np.ndarray]:
+    """Each state's strongest patterns, their signs, and its overlaps with their odd mixtures."""
+    size, most = states.shape[1], min(most, len(stored))
+    patterns = bits.unpack(stored, size, np.int8)
+    is_biased = abs(patterns.mean()) > 4 * patterns.size**-0.5
+    probes = centred(patterns).T if is_biased else None
+
+    def of_some(rows: np.ndarray) -> tuple[np.ndarray, ...]:
+        m = overlaps_with(stored, rows) if probes is None else rows @ probes
+        strongest = np.argsort(-abs(m), 1, kind="stable")[:, :most]
+        signs = np.where(np.take_along_axis(m, strongest, 1) < 0, -1, 1)
+        members = signs[..., None].astype(np.int8) * patterns[strongest]
+        mixtures = np.sign(members.cumsum(1, np.int16)[:, ::2])
+        targets = size * centred(mixtures) if is_biased else mixtures
+        agreement = np.einsum("bkn,bn->bk", targets, rows) / size
+        return strongest, signs, agreement.astype(np.float32)
+
+    step = max(1, _VALUES_AT_ONCE // (most * size + len(stored)))
+    parts = [of_some(states[first : first + step]) for first in range(0, len(states) or 1, step)]
+    return [np.concatenate(each) for each in zip(*parts, strict=True)]
+
+
+class Landscape(Record):
+    """Every state of a small net. In state number k, unit i is −1 where bit i of k is set."""
+
+    shape: Shape = static()
+    energy: np.ndarray
+    """Of each state."""
+    basin: np.ndarray
+    """For each state, the index of the attractor that it falls into."""
+    attractors: np.ndarray
+    """Their states, from the lowest energy up. A cycle is listed by one of its two states."""
+    attractor_energy: np.ndarray
+    basin_sizes: np.ndarray
+    cycles: np.ndarray
+    """Whether each attractor is a cycle."""
+
+    @property
+    def states(self) -> np.ndarray:
+        return _states_numbered(np.arange(len(self.energy)), self.shape)
+
+    def number(self, states: Any) -> np.ndarray:
+        """The index of each state."""
+        return _numbers_of(states, self.shape)
+
+    def boltzmann(self, temperature: float) -> np.ndarray:
+        """Each state's probability, exp(−E/T)/Z."""
+        require_positive("temperature", temperature)
+        odds = np.exp((self.energy.min() - self.energy.astype(float)) / temperature)
+        return odds / odds.sum()
+
+
+def landscape(net: Net, update: str = "sequential") -> Landscape:
+    """Every attractor, basin and Boltzmann weight of a net of up to 20 units, by enumeration.
+
+    Args:
+        net: Any net of ±1 units.
+        update: `"sequential"` or `"synchronous"`, as for `recall`.
+
+    Returns:
+        The energy and the basin of each of the 2ᴺ states, and the attractors.
+
+    >>> from jnn.hopfield import store
+    >>> found = landscape(store([[-1, 1, -1], [1, -1, 1]]))
+    >>> found.attractors.tolist(), found.basin_sizes.tolist()
+    ([[1.0, -1.0, 1.0], [-1.0, 1.0, -1.0]], [6, 2])
+    """
+    require_binary(net, "landscape")
+    require_choice("update", update, ("sequential", "synchronous"))
+    if net.size > MOST_UNITS or not is_concrete(net):
+        raise ValueError(
+            f"landscape lists all 2^N states, so it takes up to {MOST_UNITS} units, outside jit; "
+            f"this net has {net.size}. Use recall from random states"
+        )
+    states = _states_numbered(np.arange(2**net.size), net.shape)
+    following = ends = _numbers_of(recall(net, states, update, max_sweeps=1).states, net.shape)
+    energies = np.asarray(energy(net, states))
+    for _ in range(net.size):  # each round doubles the sweeps, and no path is longer than 2^N
+        ends = ends[ends]
+    found, basin, sizes = np.unique(
+        np.minimum(ends, following[ends]), return_inverse=True, return_counts=True
+    )
+    order = np.argsort(energies[found], kind="stable")
+    found, basin = found[order], order.argsort()[basin]
+    cycles = following[found] != found
+    return Landscape(
+        net.shape, energies, basin, states[found], energies[found], sizes[order], cycles
+    )
+
+
+def _states_numbered(numbers: np.ndarray, shape: Shape) -> np.ndarray:
+    return bits.unpack(numbers.astype(np.uint32)[:, None], math.prod(shape)).reshape(-1, *shape)
+
+
+def _numbers_of(states: Any, shape: Shape) -> np.ndarray:
+    rows, batch = checked_rows("states", states, shape)
+    return bits.pack(np.asarray(rows) < 0).astype(int).reshape(batch)

@@ -1,0 +1,1 @@
+"""What a net does over time: recall, sampling and annealing, each for all engines."""

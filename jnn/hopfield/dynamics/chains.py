@@ -1,0 +1,67 @@
+"""Running Markov chains to many stops, in memory that does not grow with their number."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import Mesh
+
+from jnn.core.checks import AnyArray, is_concrete, known_true, real_array
+from jnn.core.devices import on_host
+from jnn.hopfield.bits import ceil_div, namespace
+from jnn.hopfield.engines.choice import advance
+from jnn.hopfield.engines.plans import Advanced, Chains, Plan
+from jnn.hopfield.nets.base import Couplings
+
+T = TypeVar("T")
+_STATES_AT_ONCE = 2**24
+
+
+def checked_temperatures(name: str, value: Any) -> AnyArray:
+    """As float32. Under tracing, one that would be refused becomes NaN."""
+    array = on_host(real_array(name, value))
+    is_valid = (array >= 0) & (array < np.finfo(np.float32).max)
+    if known_true(~is_valid.all()):
+        raise ValueError(f"{name} must be finite and not negative, not {array}")
+    return namespace(array).where(is_valid, array, np.nan).astype(np.float32)
+
+
+def run_chains(
+    net: Couplings,
+    plan: Plan,
+    chains: Chains,
+    engine: str,
+    mesh: Mesh | None,
+    observe: Callable[[T, Advanced], tuple[T, Any]],
+    kept: T,
+) -> tuple[T, Any]:
+    """Hands `observe(kept, advanced)` the chains at a few of the plan's stops at a time.
+
+    It gives a new `kept`, and observations of shape (chains, stops, ...). This gives the last
+    `kept`, and the observations of all stops. The last stop may be shown more than once.
+    """
+    count = len(plan.stops)
+    calls = ceil_div(count, max(1, _STATES_AT_ONCE // max(1, chains.states.size)))
+    stops = np.pad(plan.stops, (0, -count % calls), "edge").reshape(calls, -1)
+    spans = np.append(np.int32(0), stops[:-1, -1]), stops
+
+    def one_call(carry: tuple[Any, T], span: tuple[Any, Any]) -> tuple[tuple[Any, T], Any]:
+        own_plan = dataclasses.replace(plan, first_sweep=span[0], stops=span[1])
+        advanced = advance(net, own_plan, chains._replace(states=carry[0]), engine, mesh)
+        kept, seen = observe(carry[1], advanced)
+        return (advanced.states[:, -1], kept), seen
+
+    carry = chains.states, kept
+    if calls > 1 and not is_concrete(net, plan, chains):
+        carry, stacked = jax.lax.scan(one_call, carry, spans)
+        seen = jax.tree.map(lambda parts: jnp.concatenate(parts, 1), stacked)
+    else:
+        parts = []
+        for span in zip(*spans, strict=True):
+            carry, part = one_call(carry, span)
+            parts.append(part)
+        seen = jax.tree.map(lambda *arrays: namespace(*arrays).concatenate(arrays, 1), *parts)
+    return carry[1], jax.tree.map(lambda array: array[:, :count], seen)

@@ -1,0 +1,77 @@
+"""The energy of states, and what every dynamics does with an engine's energies."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from jnn.core.checks import is_concrete
+from jnn.core.devices import on_device
+from jnn.hopfield.engines.choice import advance
+from jnn.hopfield.engines.plans import INVALID, Advanced, Chains, Plan
+from jnn.hopfield.exact import divide
+from jnn.hopfield.nets.base import AnyNet, Energy, require_net
+from jnn.hopfield.states import Shape
+
+NO_SWEEPS = np.zeros(1, np.int32)
+
+
+def energy(net: AnyNet, states: Any, *, engine: str = "auto") -> Float[Array, "..."]:
+    """E = −½ sᵀws − biasᵀs for each state, or the net's own energy.
+
+    It can be differentiated for the states and for the net's parameters.
+
+    Args:
+        net: Any net.
+        states: With any batch axes before the shape of one.
+        engine: As for `recall`.
+
+    Returns:
+        float32, with the batch axes.
+
+    >>> from jnn.hopfield import store
+    >>> float(energy(store([[1, -1, 1, 1]]), [1, -1, 1, 1]))
+    -1.5
+    """
+    require_net(net)
+    rows, _, batch = net.flat_states("states", states)
+    found = advance(net.couplings, Plan(NO_SWEEPS, None), Chains(rows), engine)
+    require_valid(net, "states", rows, batch, found)
+    return on_device(energy_of(net.couplings, rows, found.scaled_energy[:, 0]).reshape(batch))
+
+
+def energy_of(net: Energy, states: Any, scaled: Float[Array, "chains 2"]) -> Any:
+    """The energy that an engine found for the states, with the derivative of the net's formula."""
+    values = divide(scaled[..., 0], net.energy_scale)
+    return values if is_concrete(net, states) else _with_derivative(net, states, values)
+
+
+@jax.custom_jvp
+def _with_derivative(net: Energy, states: jax.Array, values: jax.Array) -> jax.Array:
+    return values
+
+
+@_with_derivative.defjvp
+def _(arguments: Any, changes: Any) -> tuple[jax.Array, jax.Array]:
+    def formula(net: Energy, states: jax.Array) -> jax.Array:
+        flat = net.scaled_energy(states.reshape(-1, states.shape[-1]))[:, 0] / net.energy_scale
+        return flat.reshape(states.shape[:-1])
+
+    net, states, values = arguments
+    _, change = jax.jvp(formula, jax.tree.map(jnp.asarray, (net, states)), changes[:2])
+    return _with_derivative(*arguments), change + 0 * jax.lax.stop_gradient(values)
+
+
+def require_valid(net: AnyNet, name: str, rows: Any, batch: Shape, found: Advanced) -> None:
+    """Outside tracing, says why an engine gave NaN. Engines check states as they read them."""
+    if not is_concrete(found.outcomes) or not np.isnan(found.scaled_energy[..., 0]).any():
+        return
+    net.require_states(name, rows, batch)
+    if (np.asarray(found.outcomes) == INVALID).any():
+        raise ValueError(
+            "this net was made under jit or vmap from patterns that are not ±1, or from weights "
+            "that are not finite and symmetric with a zero diagonal"
+        )
+    raise ValueError("the net's energy is NaN at some state; look at its function and parameters")

@@ -1,0 +1,193 @@
+"""Recall: from corrupted cues to the attractors that they fall into."""
+
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
+
+from jnn.core.callbacks import on_the_host
+from jnn.core.checks import is_concrete, require_choice, require_count
+from jnn.core.devices import on_device, tuning_for
+from jnn.core.pytrees import Record
+from jnn.core.sharding import flattened, outside_the_current_mesh, over_rows
+from jnn.hopfield import noise
+from jnn.hopfield.dynamics.energy import energy_of, require_valid
+from jnn.hopfield.engines.blocked import over_tiles
+from jnn.hopfield.engines.choice import advance
+from jnn.hopfield.engines.plans import CONVERGED, CYCLED, Chains, Plan
+from jnn.hopfield.nets.base import AnyNet, require_net
+from jnn.hopfield.nets.modern import Modern
+
+MOST_SWEEPS = 2**30 - 1
+
+
+class Recall(Record):
+    """Where each cue ended. One that neither converged nor cycled ran out of sweeps."""
+
+    states: Float[Array, "*batch shape"]
+    energy: Float[Array, " *batch"]
+    sweeps: Int[Array, " *batch"]
+    """The sweeps made, counting the last, which changed nothing or closed a cycle."""
+    converged: Bool[Array, " *batch"]
+    cycled: Bool[Array, " *batch"]
+    """Whether the state returned to that of two sweeps before. Only synchronous updates cycle."""
+
+
+@outside_the_current_mesh
+def recall(
+    net: AnyNet,
+    cues: Any,
+    update: str | None = None,
+    max_sweeps: int = 100,
+    key: jax.Array | None = None,
+    clamp: Any = None,
+    *,
+    engine: str = "auto",
+    mesh: Any = None,
+) -> Recall:
+    """Repeats sᵢ ← sgn(Σⱼ wᵢⱼ sⱼ + biasᵢ), with sgn(0) = +1, until each cue stops changing.
+
+    Under any other energy a unit takes the state of lower energy, and a modern net repeats
+    `retrieve` (Hopfield 1982; Ramsauer et al. 2021).
+
+    Args:
+        net: From `store`, `from_weights`, `from_energy`, `dense` or `modern`.
+        cues: ±1 (any numbers for a modern net), with any batch axes before the shape of a pattern.
+        update: `"sequential"` (the default) updates units 0 to N−1 asynchronously. `"random"`
+            draws a new order for each sweep, shared by the batch. `"synchronous"` updates all
+            units at once, and is the only choice for a modern net.
+        max_sweeps: When to give up on a cue.
+        key: Draws the random order.
+        clamp: True for the units that are known and stay fixed; for all cues or for each.
+        engine: `"auto"`, `"simd"`, `"blocked"` or `"scan"`; see `choose_engine`.
+        mesh: Devices to spread the cues over. The result is the same.
+
+    Returns:
+        For each cue, its last state, that state's energy, and how it ended. Under `jit` or `vmap`,
+        a cue that would have been refused ends as NaN.
+
+    >>> from jnn.hopfield import store
+    >>> out = recall(store([[1, -1, 1, -1, 1]]), [1, 1, 1, -1, 1])
+    >>> out.states.tolist(), int(out.sweeps), bool(out.converged)
+    ([1.0, -1.0, 1.0, -1.0, 1.0], 2, True)
+    """
+    require_net(net)
+    plan = recall_plan(net, update, max_sweeps, key)
+    rows, clamp, batch = net.flat_states("cues", cues, clamp)
+    if not net.is_binary and not is_concrete(net, rows):
+        net, rows = _without_derivative(net, rows)
+    found = advance(net.couplings, plan, Chains(rows, clamp), engine, flattened(mesh))
+    require_valid(net, "cues", rows, batch, found)
+    states, outcomes = found.states[:, 0], found.outcomes.reshape(batch)
+    energy = energy_of(net.couplings, states, found.scaled_energy[:, 0]).reshape(batch)
+    fields = states.reshape(batch + net.shape), energy, found.sweeps.reshape(batch)
+    return Recall(*map(on_device, (*fields, outcomes == CONVERGED, outcomes == CYCLED)))
+
+
+def recall_plan(net: AnyNet, update: str | None, max_sweeps: Any, key: Any) -> Plan:
+    update = checked_update(net, update)
+    if is_concrete(max_sweeps):
+        max_sweeps = max_sweeps.item() if isinstance(max_sweeps, jax.Array) else max_sweeps
+        require_count("max_sweeps", max_sweeps, least=0)
+        stops: Any = np.array([min(max_sweeps, MOST_SWEEPS)], np.int32)
+    else:
+        stops = jnp.clip(max_sweeps, 0, MOST_SWEEPS).astype(jnp.int32)[None]
+    seed = noise.seed_of(key, 'update="random"') if update == "random" else None
+    return Plan(stops, update, seed=seed)
+
+
+def checked_update(net: AnyNet, update: str | None) -> str:
+    if update is None:
+        return net.updates[0]
+    require_choice("update", update, net.updates)
+    return update
+
+
+def is_stable(net: AnyNet, states: Any) -> Bool[Array, "..."]:
+    """Whether each state is a fixed point: no unit would change.
+
+    Args:
+        net: Any net.
+        states: With any batch axes before the shape of one.
+
+    Returns:
+        Booleans with the batch axes. They cannot be NaN, so under `jit` or `vmap` invalid input is
+        an error when the code runs on a CPU, and False on an accelerator.
+
+    >>> from jnn.hopfield import store
+    >>> is_stable(store([[1, -1, 1]]), [[1, -1, 1], [1, 1, 1]]).tolist()
+    [True, False]
+    """
+    out = recall(net, states, "synchronous", max_sweeps=1)
+    return out.converged if is_concrete(out) else _unless_nan(out.converged, out.energy)
+
+
+@jax.jit
+def _unless_nan(flags: jax.Array, energy: jax.Array) -> jax.Array:
+    def copy(out: np.ndarray, flags: np.ndarray, energy: np.ndarray, rows: None) -> None:
+        if np.isnan(energy).any():
+            raise ValueError("is_stable was given a net or states that are invalid, such as 0/1")
+        out[...] = flags
+
+    shared = flags, jax.lax.stop_gradient(energy)
+    return on_the_host(copy, jax.ShapeDtypeStruct(flags.shape, bool), shared, None, lambda *a: a[0])
+
+
+@jax.custom_jvp
+def _without_derivative(*arguments: Any) -> Any:
+    return arguments
+
+
+@_without_derivative.defjvp
+def _(arguments: Any, changes: Any) -> Any:
+    raise TypeError(
+        "recall of a modern net stops when it converges, and cannot be differentiated; "
+        "use hopfield.retrieve(net, cues, steps), or jax.lax.stop_gradient on the arguments"
+    )
+
+
+@outside_the_current_mesh
+def retrieve(
+    net: Modern, cues: Any, steps: int = 1, clamp: Any = None, *, mesh: Any = None
+) -> jax.Array:
+    """The states after exactly `steps` updates ξ ← Σ softmax(β · similarity(x, ξ)) x.
+
+    Unlike `recall`, it can be differentiated: for the cues, the patterns and β.
+
+    Args:
+        net: From `modern`.
+        cues: With any batch axes before the shape of a pattern.
+        steps: The number of updates.
+        clamp: As for `recall`. Units that are not clamped may hold NaN.
+        mesh: As for `recall`.
+
+    Returns:
+        float32, in the shape of the cues.
+
+    >>> from jnn.hopfield import modern
+    >>> retrieve(modern([[0.0], [8.0]], beta=1.0), [4.0]).tolist()
+    [4.0]
+    """
+    require_net(net)
+    if net.is_binary:
+        raise TypeError("retrieve is for a net from hopfield.modern; for others, use recall")
+    require_count("steps", steps, least=0)
+    rows, clamp, batch = net.flat_states("cues", cues, clamp)
+    net.require_states("cues", rows, batch)
+    options = steps, tuning_for(net, rows).tile_chains
+    found = over_rows(_updates, net, Chains(rows, clamp), options, flattened(mesh), net.sweep_cost)
+    return on_device(found.reshape(batch + net.shape))
+
+
+@partial(jax.jit, static_argnums=(2, 3))
+def _updates(net: Modern, cues: Chains, steps: int, tile: int) -> jax.Array:
+    def of_tile(cues: Chains) -> jax.Array:
+        def step(states: jax.Array, _: None) -> tuple[jax.Array, None]:
+            return net.update(states, cues.clamp)[0], None
+
+        return jax.lax.scan(step, cues.states, length=steps)[0]
+
+    return over_tiles(of_tile, cues, tile) if len(cues.states) else cues.states

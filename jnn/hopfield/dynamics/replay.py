@@ -1,0 +1,67 @@
+"""Time sequences, through asymmetric couplings. They have no energy, so they are not a `Net`."""
+
+import math
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Float
+
+from jnn.core.checks import require_choice, require_count
+from jnn.core.devices import matmul
+from jnn.core.memory import require_memory
+from jnn.hopfield import bits
+from jnn.hopfield.exact import small_product, whole_product
+from jnn.hopfield.nets.base import with_defect
+from jnn.hopfield.rules.pseudo_inverse import gram_inverse
+from jnn.hopfield.states import checked_rows, pack_patterns
+
+
+def replay(
+    patterns: Any, cues: Any, steps: int, rule: str = "hebb", cyclic: bool = True
+) -> Float[Array, "*batch steps shape"]:
+    """The states after each synchronous update under w = (1/N) Σ ξᵘ⁺¹ξᵘᵀ (Amari 1972).
+
+    Args:
+        patterns: ±1, of shape (P, *shape). Each leads to the next.
+        cues: ±1, with any batch axes before that shape.
+        steps: The number of updates.
+        rule: `"hebb"` or, for patterns that are alike, such as pictures, `"pseudo_inverse"`, which
+            puts Ξ⁺ in place of Ξᵀ/N.
+        cyclic: Whether the last pattern leads to the first, and not to itself.
+
+    Returns:
+        The batch axes, one for the steps, and the shape of a pattern.
+
+    >>> frames = [[1, 1, 1, 1], [1, -1, 1, -1], [1, 1, -1, -1]]
+    >>> replay(frames, frames[0], steps=3).astype(int).tolist() == frames[1:] + frames[:1]
+    True
+    """
+    require_choice("rule", rule, ("hebb", "pseudo_inverse"))
+    require_count("steps", steps)
+    stored, shape, defect = pack_patterns(patterns)
+    rows, batch = checked_rows("cues", cues, shape)
+    size, count = math.prod(shape), len(stored)
+    require_memory(8 * len(rows) * steps * size, "the states", "ask for fewer steps or cues")
+    signs = bits.unpack(stored, size, np.int8)
+    unmixing = gram_inverse(signs.astype(np.float32)) if rule == "pseudo_inverse" else None
+    successors = signs[np.append(np.arange(1, count), 0 if cyclic else count - 1)]
+    visited = _play(signs, successors, unmixing, with_defect(rows, defect), steps)
+    return visited.reshape(*batch, steps, *shape)
+
+
+@partial(jax.jit, static_argnames="steps")
+def _play(patterns: Any, successors: Any, unmixing: Any, cues: jax.Array, steps: int) -> jax.Array:
+    def step(states: jax.Array, _: None) -> tuple[jax.Array, jax.Array]:
+        m = small_product(states, patterns.T)
+        if unmixing is None:
+            fields = whole_product(m, successors, patterns.shape[1])
+        else:
+            fields = matmul(matmul(m, unmixing), successors.astype(jnp.float32))
+        return (jnp.where(fields < 0, np.float32(-1), 1),) * 2
+
+    visited = lax.scan(step, cues, length=steps)[1].swapaxes(0, 1)
+    return visited + 0 * cues[:, None, :1]  # NaN marks an invalid cue

@@ -1,0 +1,85 @@
+"""Changing the weights of a net after it has learned."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jnn.core.checks import as_key, require_count, require_positive, require_share
+from jnn.core.devices import matmul
+from jnn.hopfield import noise
+from jnn.hopfield.bits import ceil_div
+from jnn.hopfield.dynamics.anneal import random_states
+from jnn.hopfield.engines.choice import advance
+from jnn.hopfield.engines.plans import Chains, Plan
+from jnn.hopfield.nets.base import Net, biases, hollow, stored_patterns, weights
+from jnn.hopfield.nets.from_weights import checked_matrix
+from jnn.hopfield.nets.matrix import Matrix
+
+_DREAMS_AT_ONCE = 16
+
+
+def unlearn(net: Net, *, key: jax.Array, dreams: int | None = None, rate: float = 0.01) -> Net:
+    """w ← w − rate · ssᵀ/N for attractors s that random states fall into, sixteen at a time.
+
+    That weakens spurious attractors most (Hopfield, Feinstein and Palmer 1983).
+
+    Args:
+        net: Any net that has weights.
+        key: Draws the random states.
+        dreams: How many; by default 0.6 P/rate. Many more than that erase the patterns too.
+        rate: As above.
+
+    Returns:
+        A net with the new N×N weights.
+
+    >>> from jnn.hopfield import store
+    >>> unlearn(store([[1, -1, 1, 1]]), key=jax.random.key(0), dreams=2)
+    Net(shape=(4,), from weights)
+    """
+    w = weights(net)
+    require_positive("rate", rate)
+    if dreams is None:
+        dreams = round(0.6 * len(stored_patterns(net, "count; give dreams")) / rate)
+    require_count("dreams", dreams, least=0)
+    start = Matrix(net.size, biases(net)[None], np.float32(1), w[None], defect=net.couplings.defect)
+    couplings = _dream(start, noise.seed_of(key, "unlearn"), dreams, rate)
+    return Net(couplings, net.packed_patterns, net.shape, None)
+
+
+@jax.jit
+def _dream(start: Matrix, seed: jax.Array, dreams: Any, rate: Any) -> Matrix:
+    def unlearning_step(number: jax.Array, now: Matrix) -> Matrix:
+        cues = Chains(random_states(seed, _DREAMS_AT_ONCE, now.size, number))
+        ends = advance(now, Plan(np.array([100], np.int32), wants_energy=False), cues).states[:, 0]
+        due = number * _DREAMS_AT_ONCE + jnp.arange(_DREAMS_AT_ONCE) < dreams
+        dreamt = ends * due[:, None]
+        change = (rate / now.size * hollow(matmul(dreamt.T, dreamt))).astype(jnp.float32)
+        return dataclasses.replace(now, planes=now.planes - change[None])
+
+    return lax.fori_loop(0, ceil_div(dreams, _DREAMS_AT_ONCE), unlearning_step, start)
+
+
+def dilute(net: Net, share: Any, *, key: jax.Array) -> Net:
+    """Cuts each pair's weight, both ways, with probability `share` (Sompolinsky 1986).
+
+    Args:
+        net: Any net that has weights.
+        share: From 0 to 1.
+        key: Chooses the pairs.
+
+    Returns:
+        A net with the weights that are left.
+
+    >>> from jnn.hopfield import store
+    >>> weights(dilute(store([[1, -1]]), 1.0, key=jax.random.key(0))).tolist()
+    [[0.0, 0.0], [0.0, 0.0]]
+    """
+    w = weights(net)
+    require_share("share", share)
+    cut = jnp.triu(jax.random.uniform(as_key(key, "dilute"), w.shape, jnp.float32) < share)
+    couplings = checked_matrix("the weights", jnp.where(cut | cut.T, 0, w), biases(net))
+    return Net(couplings, net.packed_patterns, net.shape, None)

@@ -1,0 +1,1 @@
+"""Engines, which advance a batch of states by some sweeps."""

@@ -1,0 +1,98 @@
+"""Which engine runs a net, and running it: on the host, on a device or over a mesh."""
+
+import dataclasses
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax.sharding import Mesh
+
+from jnn.core.checks import is_concrete, require_choice
+from jnn.core.devices import ACCELERATOR, Tuning, tuning_for
+from jnn.core.sharding import over_rows
+from jnn.hopfield.engines import blocked, scan
+from jnn.hopfield.engines.plans import Advanced, Chains, Plan
+from jnn.hopfield.engines.simd import engine as simd
+from jnn.hopfield.nets.base import AnyNet, Energy, require_net
+
+ENGINES = ("simd", "blocked", "scan")
+"""From the fastest on a CPU to the most general."""
+
+
+class EngineChoice(NamedTuple):
+    """What `choose_engine` gives."""
+
+    name: str
+    reason: str
+
+
+def choose_engine(net: AnyNet, engine: str = "auto") -> EngineChoice:
+    """The engine that `recall`, `sample` and `anneal` use for a net on its device, and why.
+
+    Args:
+        net: Any net.
+        engine: `"auto"`, or the name of one, which is refused if it cannot serve the net.
+
+    Returns:
+        The engine's `name`, and the `reason` for it.
+
+    >>> from jnn.hopfield import modern
+    >>> choose_engine(modern([[0.0, 1.0], [2.0, 3.0]]))
+    EngineChoice(name='blocked', reason='no other engine serves this kind of net')
+    """
+    require_net(net)
+    return _choose(net.couplings, engine, tuning_for(net).runs_on_host)
+
+
+def _choose(net: Energy, engine: str, on_cpu: bool) -> EngineChoice:
+    able = {"simd": simd.serves, "blocked": blocked.serves, "scan": scan.serves}
+    if engine == "auto" and on_cpu and simd.serves(net):
+        return EngineChoice("simd", "on a CPU it is the fastest, and no new size compiles")
+    require_choice("engine", engine, ("auto", *ENGINES))
+    names = [name for name in ENGINES if able[name](net)]
+    if engine != "auto":
+        if engine not in names:
+            raise ValueError(
+                f"the {engine} engine cannot serve a net of the kind {type(net).__name__}; "
+                f"use {' or '.join(map(repr, names))}"
+            )
+        return EngineChoice(engine, "it was asked for")
+    if len(names) == 1:
+        return EngineChoice(names[0], "no other engine serves this kind of net")
+    if on_cpu:
+        return EngineChoice("blocked", "simd has no kernel for this kind of net")
+    return EngineChoice("blocked", "an accelerator is fastest at matrix products")
+
+
+def advance(
+    net: Energy, plan: Plan, chains: Chains, engine: str = "auto", mesh: Mesh | None = None
+) -> Advanced:
+    """Runs the chains to each of the plan's stops. On a CPU, plain calls give NumPy arrays."""
+    tuning = tuning_for(net, chains.states)
+    on_cpu = tuning.runs_on_host if mesh is None else mesh.devices.flat[0].platform == "cpu"
+    name, concrete = _choose(net, engine, on_cpu).name, is_concrete(net, plan, chains)
+    if net.defect is not None:
+        chains = chains._replace(states=chains.states + net.defect)
+    if not len(chains.states):
+        return Advanced(*(np.zeros(a.shape, a.dtype) for a in simd.result_shapes(plan, chains)))
+    if name == "simd" and concrete and mesh is None:
+        return simd.advance(net, plan, chains)
+    if mesh is not None:
+        plan = dataclasses.replace(plan, whole_batch=len(chains.states))
+    if not concrete:
+        net, plan, chains = jax.lax.stop_gradient((net, plan, chains))
+    may_move = engine == "auto" and name == "simd"
+    return over_rows(_advance, (net, plan), chains, (name, may_move, tuning), mesh, net.sweep_cost)
+
+
+@partial(jax.jit, static_argnums=(2, 3, 4))
+def _advance(shared: Any, chains: Chains, name: str, may_move: bool, tuning: Tuning) -> Advanced:
+    net, plan = shared
+    if name == "scan":
+        return scan.advance(net, plan, chains)
+    if name == "blocked":
+        return blocked.advance(net, plan, chains, tuning)
+    # Traced code does not know where it will run: it may be exported for an accelerator.
+    elsewhere = partial(blocked.advance, tuning=ACCELERATOR) if may_move else None
+    return simd.advance_traced(net, plan, chains, elsewhere)

@@ -1,0 +1,93 @@
+"""The loops over sweeps and stops, for the two engines that are written in JAX."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Float
+
+from jnn.hopfield import noise
+from jnn.hopfield.engines.plans import CONVERGED, CYCLED, INVALID, RUNNING, Advanced, Chains, Plan
+from jnn.hopfield.nets.base import Couplings, States
+
+
+class Sweeps(NamedTuple):
+    """What an engine supplies for one net. `thresholds` and `clamp` may be None."""
+
+    in_order: Callable[..., States] | None
+    """`(states, order, thresholds, clamp)`: an asynchronous sweep. None is the plan's own order."""
+    at_once: Callable[..., States]
+    """`(states, thresholds, clamp)`: a synchronous sweep."""
+    fields: Callable[[States], jax.Array] | None
+
+
+class _Progress(NamedTuple):
+    sweep: jax.Array
+    states: States
+    previous: States | None
+    """The states a sweep ago, where a cycle is possible."""
+    sweeps: jax.Array
+    outcomes: jax.Array
+
+
+def advance(sweeps: Sweeps, net: Any, plan: Plan, chains: Chains) -> Advanced:
+    def one_sweep(now: _Progress) -> _Progress:
+        number = now.sweep.astype(jnp.uint32)[None]
+        thresholds = None if plan.rule is None else _thresholds(net, plan, chains, now)
+        if plan.update == "synchronous":
+            new = sweeps.at_once(now.states, thresholds, chains.clamp)
+        else:
+            is_random = plan.update == "random"
+            order = noise.random_order(plan.seed, number, net.size) if is_random else None
+            new = sweeps.in_order(now.states, order, thresholds, chains.clamp)  # type: ignore[misc]
+        if plan.rule is not None:
+            return now._replace(sweep=now.sweep + 1, states=new)
+        has_cycled = False if now.previous is None else (new == now.previous).all(-1)
+        outcomes = jnp.select([net.is_unchanged(now.states, new), has_cycled], [CONVERGED, CYCLED])
+        running = now.outcomes == RUNNING
+        return _Progress(
+            now.sweep + 1,
+            jnp.where(running[:, None], new, now.states),
+            None if now.previous is None else now.states,
+            now.sweeps + running,
+            jnp.where(running, outcomes.astype(jnp.int32), now.outcomes),
+        )
+
+    def until(now: _Progress, stop: jax.Array) -> tuple[_Progress, Any]:
+        def goes_on(now: _Progress) -> jax.Array:
+            return (now.sweep < stop) & (now.outcomes == RUNNING).any()
+
+        now = now if plan.update is None else lax.while_loop(goes_on, one_sweep, now)
+        nothing = jnp.zeros((len(now.states), 2), jnp.float32)
+        energy = net.scaled_energy(now.states) if plan.wants_energy else nothing
+        report = sweeps.fields(now.states) if plan.wants_fields else now.states  # type: ignore[misc]
+        return now, (report, energy)
+
+    valid, states = net.is_state(chains.states), chains.states
+    may_cycle = plan.update == "synchronous" and plan.rule is None
+    zeros = jnp.zeros(len(states), jnp.int32)
+    first = jnp.asarray(plan.first_sweep, jnp.int32)
+    start = _Progress(first, states, states if may_cycle else None, zeros, zeros + ~valid * INVALID)
+    end, by_stop = lax.scan(until, start, plan.stops)
+    states, energy = (jnp.where(valid[:, None, None], a.swapaxes(0, 1), np.nan) for a in by_stop)
+    return Advanced(states, energy, end.sweeps, end.outcomes)
+
+
+def _thresholds(net: Couplings, plan: Plan, chains: Chains, now: _Progress) -> jax.Array:
+    """The scaled field that each unit of each chain must reach to become +1."""
+    units, number = np.arange(net.size, dtype=np.uint32), now.sweep.astype(jnp.uint32)[None]
+    words = noise.random_words(plan.seed, number, chains.numbers, units)
+    heat = 0.5 * net.field_scale * chains.temperatures[:, None]  # type: ignore[index]
+    heat = heat if plan.cooling is None else heat * jnp.asarray(plan.cooling)[now.sweep]
+    if plan.rule == "glauber":
+        return heat * noise.logistic(words)
+    return heat * noise.exponential(words) * now.states
+
+
+def decide(fields: jax.Array, old: States, thresholds: Any, clamp: Any) -> Float[Array, "..."]:
+    """sgn(field − threshold), with sgn(0) = +1, for the units that are not clamped."""
+    new = jnp.where(fields < (0 if thresholds is None else thresholds), np.float32(-1), 1)
+    return new if clamp is None else jnp.where(clamp, old, new)

@@ -1,0 +1,56 @@
+"""What a dynamics asks of an engine, and what it gets back."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int, UInt32
+
+from jnn.core.pytrees import Record, static
+
+RUNNING, CONVERGED, CYCLED, INVALID = range(4)
+"""The outcomes of a chain. One that starts from anything but a state of the net is invalid."""
+
+
+class Plan(Record):
+    """What all chains of a batch share.
+
+    Sweeps are numbered from the start of the whole run, so a run made in several calls draws the
+    same noise as in one.
+    """
+
+    stops: Int[Array, " stops"]
+    """The numbers of sweeps after which to report the chains, in rising order."""
+    update: str | None = static(default="sequential")
+    """One of a net's `updates`, or `"grouped"`: in the order of the net's `groups`, if any.
+
+    None makes no sweeps, and only reports.
+    """
+    rule: str | None = static(default=None)
+    """`"glauber"` or `"metropolis"`. Without one, a chain stops when it converges or cycles."""
+    seed: UInt32[Array, " 2"] | None = None
+    cooling: Float[Array, " sweeps"] | None = None
+    """A factor on the temperatures for each sweep."""
+    first_sweep: Any = np.int32(0)
+    wants_energy: bool = static(default=True)
+    wants_fields: bool = static(default=False)
+    """Whether to report the scaled local fields in place of the states."""
+    whole_batch: int = static(default=0)
+    """If the chains are one device's share, the number on all devices."""
+
+
+class Chains(NamedTuple):
+    states: Float[Array, "chains units"]
+    clamp: Bool[Array, "chains units"] | None = None
+    numbers: UInt32[Array, " chains"] | None = None
+    """With a rule, what tells the noise of each chain apart."""
+    temperatures: Float[Array, " chains"] | None = None
+
+
+class Advanced(NamedTuple):
+    """An invalid chain has NaN for its states and energies."""
+
+    states: Float[Array, "chains stops units"]
+    scaled_energy: Float[Array, "chains stops 2"]
+    sweeps: Int[Array, " chains"]
+    """Without a rule, those made, counting the one that showed the outcome."""
+    outcomes: Int[Array, " chains"]

@@ -1,0 +1,133 @@
+"""Running a plan on the CPU's kernels, from NumPy or, through a callback, from traced code."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+
+from jnn.core.callbacks import on_the_host
+from jnn.hopfield import bits, noise
+from jnn.hopfield.bits import WORD, ceil_div
+from jnn.hopfield.engines.plans import INVALID, Advanced, Chains, Plan
+from jnn.hopfield.engines.simd import layouts, native
+from jnn.hopfield.engines.simd.native import Scratch
+from jnn.hopfield.exact import as_pair
+from jnn.hopfield.nets.base import Couplings, Energy
+
+_NO_SEED, _NO_COOLING = np.zeros(2, np.uint32), np.ones(1, np.float32)
+
+
+def serves(net: Energy) -> bool:
+    return type(net) in layouts.LAYOUTS and getattr(net, "fits_float64", True)
+
+
+def result_shapes(plan: Plan, chains: Chains) -> Advanced:
+    (count, size), stops = chains.states.shape, len(plan.stops)
+    shapes = (count, stops, size), (count, stops, 2), (count,), (count,)
+    return Advanced(*map(jax.ShapeDtypeStruct, shapes, ["float32"] * 2 + ["int32"] * 2))
+
+
+def advance_traced(
+    net: Couplings, plan: Plan, chains: Chains, elsewhere: Callable[..., Advanced] | None
+) -> Advanced:
+    return on_the_host(_advance_into, result_shapes(plan, chains), (net, plan), chains, elsewhere)
+
+
+def advance(net: Couplings, plan: Plan, chains: Chains) -> Advanced:
+    (count, size), stops = chains.states.shape, len(plan.stops)
+    states = native.aligned_empty((count, stops, size), np.float32)
+    counts = np.empty(count, np.int32), np.empty(count, np.int32)
+    out = Advanced(states, np.empty((count, stops, 2), np.float32), *counts)
+    _advance_into(out, net, plan, chains)
+    return out
+
+
+def _advance_into(out: Advanced, net: Couplings, plan: Plan, chains: Chains) -> None:
+    count, stops = len(chains.states), _flat(plan.stops, np.int32)
+    sweeps = int(stops[-1]) - int(plan.first_sweep)
+    layout = layouts.LAYOUTS[type(net)](net, plan, max(count, plan.whole_batch), sweeps)
+    totals = np.empty((count, len(stops)))
+    out.sweeps[:] = 0
+    arguments = {
+        "visited": out.states,
+        "totals": totals,
+        "sweeps": out.sweeps,
+        "outcomes": out.outcomes,
+        "stops": stops,
+        # Without noise, a chain that has cycled is held while the others of its tile go on.
+        "holds_units": chains.clamp is not None or plan.update == "synchronous",
+        **_of_plan(net, plan),
+        **_of_chains(net, chains),
+        **_of_tiles(net.size, layout.tile, layout.chain_words),
+        **layout.arguments,
+    }
+    tiles = ceil_div(count, layout.tile)
+    work = tiles * layout.tile * net.size * layout.cost * (sweeps + len(stops))
+    native.run(layout.kernel, arguments, tiles, work)
+    out.scaled_energy[:] = as_pair(totals + layout.constant)
+    if out.outcomes.max() == INVALID:
+        out.states[out.outcomes == INVALID] = out.scaled_energy[out.outcomes == INVALID] = np.nan
+
+
+def _of_plan(net: Couplings, plan: Plan) -> dict[str, Any]:
+    return {
+        "size": net.size,
+        "order": layouts.unit_order(net, plan),
+        "first_sweep": int(plan.first_sweep),
+        "stop_count": len(plan.stops),
+        "seed": _NO_SEED if plan.seed is None else _flat(plan.seed, np.uint32),
+        "cooling": _NO_COOLING if plan.cooling is None else _flat(plan.cooling, np.float32),
+        "cooling_step": plan.cooling is not None,
+        "is_thermal": plan.rule is not None,
+        "is_metropolis": plan.rule == "metropolis",
+        "is_shuffled": plan.update == "random",
+        "is_synchronous": plan.update == "synchronous",
+        "wants_energy": plan.wants_energy,
+        "wants_fields": plan.wants_fields,
+    }
+
+
+def _of_chains(net: Couplings, chains: Chains) -> dict[str, Any]:
+    count, words = len(chains.states), ceil_div(net.size, WORD)
+    clamp = np.zeros((1, words), np.uint32)
+    if chains.clamp is not None:
+        mask = np.asarray(chains.clamp)
+        clamp = bits.pack(mask if mask.strides[0] else mask[:1])
+    numbers, heat = np.zeros(count, np.uint32), np.zeros(count, np.float32)
+    if chains.numbers is not None:
+        numbers = _flat(chains.numbers, np.uint32)
+        heat = 0.5 * np.float32(net.field_scale) * _flat(chains.temperatures, np.float32)
+    return {
+        "chains": count,
+        "states": _flat(chains.states, np.float32),
+        "clamp": clamp,
+        "clamp_step": words * (len(clamp) > 1),
+        "numbers": numbers,
+        "heat": heat,
+    }
+
+
+def _of_tiles(size: int, tile: int, chain_words: int | None) -> dict[str, Any]:
+    """The working memory of `tiles` and `lanes`."""
+    words, by_unit = ceil_div(size, WORD), Scratch(np.uint32, size + layouts.PADDING)
+    bits_of_tile = Scratch(np.uint32, tile * (chain_words or words))
+    by_chain = Scratch(np.uint32, tile + WORD)
+    return {
+        "tile": tile,
+        "word_count": words,
+        "word_step": 1 if chain_words else tile,
+        "chain_step": chain_words or 1,
+        **dict.fromkeys(("words", "flipped", "held", "last_words", "older_words"), bits_of_tile),
+        **dict.fromkeys(("tile_numbers", "chain_words", "running", "moved"), by_chain),
+        **dict.fromkeys(("secrets", "pivots"), Scratch(np.uint32, noise.SHUFFLE_ROUNDS)),
+        **dict.fromkeys(("shuffled", "unit_words"), by_unit),
+        "tile_heat": Scratch(np.float32, tile),
+        "tile_totals": Scratch(np.float64, tile),
+        "short_row": Scratch(np.float32, layouts.PADDING),
+        "thresholds": Scratch(np.float32, layouts.NOISE_BUFFER + layouts.PADDING),
+    }
+
+
+def _flat(array: Any, dtype: Any) -> np.ndarray:
+    return np.ascontiguousarray(array, dtype).ravel()

@@ -1,0 +1,293 @@
+"""For each kind of net: the kernel that suits a job, and the net's arrays laid out for it.
+
+Every width of number is chosen here from a bound that no state can exceed.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jnn.core.devices import cores
+from jnn.hopfield.bits import WORD, ceil_div
+from jnn.hopfield.engines.plans import Plan
+from jnn.hopfield.engines.simd import native
+from jnn.hopfield.engines.simd.native import Kernel, Scratch, aligned_empty, register_bytes
+from jnn.hopfield.exact import EXACT
+from jnn.hopfield.nets.base import Couplings
+from jnn.hopfield.nets.dense import Interacting, Polynomial, Tabulated
+from jnn.hopfield.nets.hebbian import ByOverlaps, Hebbian
+from jnn.hopfield.nets.matrix import Explicit, Matrix
+from jnn.hopfield.nets.projection import Projection
+from jnn.hopfield.nets.sparse import Sparse
+
+LANES = 32
+NOISE_BUFFER = 2048
+PADDING = 128
+"""Kernels read and write whole vectors, so arrays go on for this many entries past their end."""
+
+_FEWEST_ABREAST = 5
+_LARGEST_TABLE = 8192
+_SWEEPS_TO_REORDER = 16
+_INT8, _INT16, _INT32 = 2**7 - 1, 2**15 - 1, 2**31 - 1
+
+
+class Layout(NamedTuple):
+    kernel: Kernel
+    arguments: dict[str, Any]
+    tile: int
+    """The chains that are swept together."""
+    cost: float
+    """Roughly, the processor cycles for one update of one chain."""
+    constant: float = 0.0
+    """The part of the scaled energy that the kernel leaves out."""
+    chain_words: int | None = None
+    """If each chain's words lie together, how many there are."""
+
+
+def _hebbian(net: Hebbian, plan: Plan, chains: int, sweeps: int) -> Layout:
+    size, stored = net.size, int(net.stored)
+    # No overlap exceeds N, and no partial sum of a field P(N + 1).
+    is_narrow = stored * (size + 1) <= _INT32
+    dtype = np.float64 if not is_narrow else np.int16 if size <= _INT16 else np.int32
+    in_turn = plan.rule is None and plan.update in ("sequential", "grouped")
+    if in_turn and dtype is np.int16 and _pays_to_tabulate(size, stored, chains, sweeps):
+        return _hebbian_panels(net, chains)
+    carried = np.int32 if dtype is np.int16 else dtype
+    lanes, width = _lanes_and_width(chains, carried)
+    entries = _round_up(ceil_div(stored, 2) if dtype is np.int16 else stored, width // lanes)
+    arguments = _patterns(net, entries, lanes, carried)
+    cost = 2 + entries / 16 + 20 * (lanes == 1)
+    kernel = Kernel("summaries.hebbian", (lanes, width, dtype))
+    return Layout(kernel, arguments, lanes, cost, stored * size)
+
+
+def _pays_to_tabulate(size: int, stored: int, chains: int, sweeps: int) -> bool:
+    """Whether going flip by flip beats going unit by unit, by their cycles for a unit of a chain.
+
+    The more crowded a net, the more sweeps its slowest chain takes, with few flips in each.
+    """
+    likely_sweeps = min(sweeps, 3 + (stored / size / 0.035) ** 2)
+    by_units = likely_sweeps * (stored / 32 + 0.5) * (1 if chains >= LANES else 2)
+    by_flips = 8 + size / 160 + stored / 64 + size * (stored + 200) / (400 * chains)
+    return by_flips < by_units and size <= _LARGEST_TABLE and stored <= _INT16
+
+
+def _dense(net: Interacting, plan: Plan, chains: int, sweeps: int) -> Layout:
+    stored = int(net.stored)
+    # A flip in any lane calls for new terms in all, which pays only while there are few.
+    lanes, width = _lanes_and_width(chains if stored < 24 else 1, np.float64)
+    entries = _round_up(stored, max(width, WORD) // lanes)
+    rises, scale, precision = net.rises()
+    even, odd = rises[:-1] + rises[1:], rises[:-1] - rises[1:]
+    values = np.asarray(np.asarray(net.values_and_slopes()[0]), float)
+    arguments = _patterns(net, entries, lanes, np.float64) | {
+        "table": np.column_stack([even, odd, precision * (abs(even) + abs(odd)), -values]),
+        "scale": np.array([0.25 / scale]),
+        **dict.fromkeys(("odd", "rounding"), Scratch(np.float64, lanes)),
+    }
+    return Layout(Kernel("summaries.dense", (lanes, width)), arguments, lanes, 20 + stored / 2)
+
+
+def _patterns(net: ByOverlaps, entries: int, lanes: int, dtype: Any) -> dict[str, Any]:
+    stored, columns = int(net.stored), 2 * entries + 64
+    patterns = np.zeros((len(net.patterns), columns), np.uint32)
+    patterns[:, :stored] = np.asarray(net.patterns)[:, :stored]
+    return {
+        "patterns": patterns,
+        "stored": stored,
+        "columns": columns,
+        "entries": entries,
+        "is_stored": (np.arange(columns, dtype=np.int32) < stored).astype(np.int32),
+        "row": Scratch(dtype, entries + WORD),
+        "overlaps": Scratch(np.int32, columns * lanes),
+        "summary": Scratch(dtype, (entries + WORD) * lanes),
+    }
+
+
+def _projection(net: Projection, plan: Plan, chains: int, sweeps: int) -> Layout:
+    lanes, width = _lanes_and_width(chains, np.float32)
+    basis = _padded_columns(np.asarray(net.basis), width // lanes)
+    diagonal = np.einsum("ij,ij->i", basis, basis)
+    self_weights, biases = net.corrections(diagonal)
+    arguments = {
+        "basis": basis,
+        "entries": basis.shape[1],
+        "self_weights": self_weights,
+        "biases": biases,
+        "summary": Scratch(np.float32, basis.shape[1] * lanes),
+    }
+    kernel, cost = Kernel("summaries.projection", (lanes, width)), 2 + basis.shape[1] / 16
+    return Layout(kernel, arguments, lanes, cost + 20 * (lanes == 1), diagonal.sum(dtype=float))
+
+
+def _matrix(net: Matrix, plan: Plan, chains: int, sweeps: int) -> Layout:
+    weights, biases, constant = _joined_planes(net)
+    if plan.update != "random":
+        return _matrix_panels(weights, biases, chains)._replace(constant=constant)
+    dtype = weights.dtype.type
+    lanes, width = _lanes_and_width(chains, dtype)
+    weights = _padded_columns(weights, width // lanes)
+    arguments = {
+        "weights": weights,
+        "entries": weights.shape[1],
+        "biases": biases,
+        "summary": Scratch(dtype, weights.shape[1] * lanes),
+    }
+    kernel = Kernel("summaries.matrix", (lanes, width, dtype))
+    return Layout(kernel, arguments, lanes, 2 + net.size / 16, constant)
+
+
+def _sparse(net: Sparse, plan: Plan, chains: int, sweeps: int) -> Layout:
+    weights, biases, constant = _joined_planes(net)
+    # A place in the summary is a uint32.
+    lanes, dtype = LANES if chains >= 3 and net.size < 2**26 else 1, weights.dtype.type
+    # Each unit keeps its slots up to the last four that hold a weight.
+    fours, listed = weights.reshape(-1, 4), np.asarray(net.neighbours).reshape(-1, 4)
+    kept = (fours != 0).view(np.uint32).ravel() != 0
+    before = np.concatenate([[0], kept.cumsum()])
+    starts = 4 * before[np.asarray(net.starts) * np.int64(weights.shape[1] // 4)]
+    weights, neighbours = (array.compress(kept, 0).ravel() for array in (fours, listed))
+    order = unit_order(net, plan)
+    if sweeps >= _SWEEPS_TO_REORDER and plan.update in ("sequential", "grouped"):
+        order[: net.size] = _by_level(order, starts, neighbours)
+    sizes = abs(weights)
+    magnitude = sizes.max(initial=0, keepdims=True)
+    is_one_size = ((sizes == magnitude) | (sizes == 0)).all()
+    if dtype is np.float32 and is_one_size and np.diff(starts).max() <= _INT8:
+        dtype = np.int8
+        if lanes > 1 and chains > LANES and len(weights) > 12 * net.size and net.size < 2**25:
+            lanes = 2 * LANES  # a whole cache line for each of many neighbours
+        neighbours = np.where(sizes == 0, 2 * net.size, neighbours + net.size * (weights < 0))
+    arguments = {
+        "starts": starts,
+        "order": order,
+        "neighbours": neighbours.astype(np.uint32) * np.uint32(lanes),
+        "weights": weights,
+        "magnitude": magnitude,
+        "biases": biases,
+        "summary": Scratch(dtype, (2 * net.size + 1 if dtype is np.int8 else net.size) * lanes),
+    }
+    cost = (1 + len(weights) / net.size / 16) * (8 if lanes == 1 else 1)
+    return Layout(Kernel("weights.sparse", (lanes, dtype)), arguments, lanes, cost, constant)
+
+
+def unit_order(net: Couplings, plan: Plan) -> np.ndarray:
+    order = np.arange(net.size + PADDING, dtype=np.uint32)
+    if plan.update == "grouped" and net.groups is not None:
+        listed = np.asarray(net.groups).ravel()
+        order[: net.size] = listed[listed < net.size]
+    return order
+
+
+def _by_level(order: np.ndarray, starts: np.ndarray, neighbours: np.ndarray) -> np.ndarray:
+    """An order with the same result. Within a level it is by degree, so loop lengths repeat."""
+    levels, degrees = np.zeros(len(starts) - 1, np.int64), np.diff(starts)
+    graph = {"order": order, "starts": starts, "neighbours": neighbours, "levels": levels}
+    native.run(Kernel("weights.levels", ()), graph | {"size": len(levels), "window": 2**13}, 1, 0)
+    return np.argsort(levels * 256 + (degrees // 4).clip(max=255), kind="stable")
+
+
+def _joined_planes(net: Explicit) -> tuple[np.ndarray, np.ndarray, float]:
+    """Weights and biases in float32 if that adds them exactly, and the energy's constant."""
+    planes, biases = np.asarray(net.planes), np.asarray(net.bias_planes)  # type: ignore[attr-defined]
+    constant = float(np.asarray(net.constant).sum(dtype=float))
+    if len(planes) == 1:
+        return planes[0], biases[0], constant
+    weights, biases = planes.sum(0, float), biases.sum(0, float)
+    # A net that was made under `jit` always has two planes.
+    needless = planes.shape[1:] == (net.size,) * 2 and (abs(weights).sum(1) + abs(biases)).max()
+    dtype = np.float32 if needless is not False and needless < EXACT // 2 else np.float64
+    return weights.astype(dtype), biases.astype(dtype), constant
+
+
+def _matrix_panels(weights: np.ndarray, biases: np.ndarray, chains: int) -> Layout:
+    size = len(weights)
+    # One plane of whole weights has fields below 2²³, which int32 holds.
+    dtypes = [np.float64] if weights.dtype == np.float64 else [np.int8, np.int16, np.float32]
+    source = {"weights": np.ascontiguousarray(weights), "last": Scratch(weights.dtype, WORD)}
+    return _panels(size, chains, biases, dtypes, source, {})
+
+
+def _hebbian_panels(net: Hebbian, chains: int) -> Layout:
+    size, stored = net.size, int(net.stored)
+    padded, entries = _round_up(size, PADDING), ceil_div(stored, 2)
+    own, depth = _patterns(net, entries, 1, np.int32), ceil_div(stored, 64)
+    by_unit = np.zeros((depth, padded), np.uint64)
+    source = {"by_unit": by_unit, "depth": depth, "padded": padded, "stored": stored, "size": size}
+    patterns = {name: own[name] for name in ("patterns", "columns")}
+    native.run(Kernel("tables.transpose", ()), source | patterns, 1, 0)
+    step = _round_up(entries, WORD)
+    own |= {"pairs": Scratch(np.int32, 64 * entries), "summary_step": step}
+    layout = _panels(size, chains, np.zeros(size), [np.int8, np.int16], source, own)
+    layout.arguments["summary"] = Scratch(np.int32, layout.tile * step)
+    return layout._replace(constant=stored * size)
+
+
+def _panels(
+    size: int, chains: int, biases: np.ndarray, dtypes: list[Any], source: Any, own: Any
+) -> Layout:
+    """With the weights in the first of `dtypes` that holds them all."""
+    for dtype in dtypes:
+        exact = np.int32 if dtype in (np.int8, np.int16) else dtype
+        partial = np.int16 if dtype is np.int8 else exact
+        width = min(PADDING, register_bytes() // np.dtype(partial).itemsize)
+        panels = ceil_div(size, width)
+        shared = {
+            "size": size,
+            "panels": panels,
+            "table": aligned_empty((panels, size, width), dtype),
+            "later": aligned_empty((size, width), partial),
+            "row_sums": np.zeros(panels * width, exact),
+        }
+        lost, kernel = (
+            np.zeros(1, np.int64),
+            Kernel("tables.tabulate", (width, dtype, partial, exact, bool(own))),
+        )
+        native.run(kernel, shared | source | {"lost": lost}, ceil_div(size, WORD), size**2 / 4)
+        if not lost[0]:
+            break
+    tiles = cores() * ceil_div(chains, 128 * cores())
+    tile, log_size = ceil_div(chains, tiles), 2 ** (2 * size).bit_length()
+    biases = np.pad(biases.astype(float), (0, panels * width - size))
+    cuts = np.ceil(-biases).clip(-(2**30), 2**30) if exact is np.int32 else -biases
+    arguments = {
+        "biases": biases,
+        "cold_cuts": cuts.astype(exact),
+        "cuts": Scratch(exact, panels * width),
+        "fields": Scratch(exact, panels * tile * width),
+        "seen": Scratch(np.int64, panels * tile),
+        **dict.fromkeys(("logged", "logged_before"), Scratch(np.int64, tile)),
+        "line": 64 // np.dtype(dtype).itemsize,
+        "log_size": log_size,
+        "log_units": Scratch(np.uint32, tile * log_size),
+        "log_changes": Scratch(partial, tile * log_size),
+    }
+    kernel = Kernel("panels.flip_by_flip", (width, partial, exact, bool(own)))
+    return Layout(kernel, shared | arguments | own, tile, 4 + size / 64, 0, panels * width // WORD)
+
+
+def _lanes_and_width(chains: int, dtype: Any) -> tuple[int, int]:
+    """How many chains go abreast, and the entries of a vector that runs through their summary."""
+    if chains < _FEWEST_ABREAST:
+        return 1, WORD
+    return LANES, max(LANES, register_bytes() // np.dtype(dtype).itemsize)
+
+
+def _padded_columns(matrix: np.ndarray, multiple: int) -> np.ndarray:
+    spare = -matrix.shape[1] % multiple
+    return np.pad(matrix, ((0, 0), (0, spare))) if spare else np.ascontiguousarray(matrix)
+
+
+def _round_up(count: int, multiple: int) -> int:
+    return ceil_div(count, multiple) * multiple
+
+
+LAYOUTS: dict[type, Callable[..., Layout]] = {
+    Hebbian: _hebbian,
+    Polynomial: _dense,
+    Tabulated: _dense,
+    Projection: _projection,
+    Matrix: _matrix,
+    Sparse: _sparse,
+}

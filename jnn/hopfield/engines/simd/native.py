@@ -1,0 +1,185 @@
+"""Keeping kernels on disk as machine code, and running them on all cores.
+
+Numba's own cache is not used: it is made of pickles, it needs Numba imported, which takes longer
+than most runs, and processes that fill it together can overwrite each other's entries.
+"""
+
+import contextlib
+import ctypes
+import hashlib
+import importlib
+import os
+import tempfile
+import threading
+from collections.abc import Callable
+from concurrent import futures
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import llvmlite
+import llvmlite.binding as llvm
+import numpy as np
+
+from jnn.core.devices import cores
+from jnn.core.folders import cache_folder
+
+_ALIGNMENT = 64
+_ENTRY = "jnn_kernel"
+_DIGEST_BYTES = 32
+# Costs are rough counts of processor cycles.
+_COST_PER_THREAD = 3e5
+_UNINTERRUPTED_COST = 4e8
+
+_POOL = futures.ThreadPoolExecutor(cores(), "jnn-simd")  # starts no thread until it is used
+_COMPILING = threading.Lock()
+
+
+class Scratch(NamedTuple):
+    """Zeroed working memory, of which each thread gets its own."""
+
+    dtype: Any
+    length: int
+
+
+class Kernel(NamedTuple):
+    factory: str
+    """`module.function`, which makes the kernel from `options`."""
+    options: tuple[Any, ...]
+
+
+def aligned_empty(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+    """On a cache line's boundary, where vectors load fastest and JAX adopts it without a copy."""
+    raw = np.empty(np.dtype(dtype).itemsize * _count(shape) + _ALIGNMENT, np.uint8)
+    return np.ndarray(shape, dtype, raw, -_address(raw) % _ALIGNMENT)
+
+
+def run(kernel: Kernel, arguments: dict[str, Any], tasks: int, cost: float) -> None:
+    """Calls the kernel from some threads, each of which takes tasks until there are none left.
+
+    The kernel finds the next task in `job.counter[0]`, and returns early once `job.counter[1]`
+    is set. Arrays must be C-contiguous.
+    """
+    counter = np.zeros(2, np.int64)
+    arguments = arguments | {"counter": counter}
+    dtypes = tuple([getattr(value, "dtype", None) for value in arguments.values()])
+    function = _loaded(kernel, tuple(arguments), dtypes)
+
+    def work() -> None:
+        _call(function, arguments)
+
+    threads = max(1, min(cores(), tasks, int(cost / _COST_PER_THREAD)))
+    # A long run is left to the pool, so that this thread can hear Ctrl-C.
+    takes_part = cost < _UNINTERRUPTED_COST
+    others = [_POOL.submit(work) for _ in range(threads - takes_part)]
+    try:
+        if takes_part:
+            work()
+        for other in others:
+            if not (takes_part and other.cancel()):
+                other.result()
+    finally:
+        counter[1] = 1
+
+
+def _call(function: Callable[..., int], arguments: dict[str, Any]) -> None:
+    entries: list[int] = []
+    scratch, needed = [], 0
+    for value in arguments.values():
+        if type(value) is Scratch:
+            scratch.append(len(entries))
+            entries.append(needed)
+            needed += -(-value.length * np.dtype(value.dtype).itemsize // _ALIGNMENT) * _ALIGNMENT
+        else:
+            entries.append(_address(value) if type(value) is np.ndarray else value)
+    memory = np.zeros(needed + _ALIGNMENT, np.uint8)
+    start = -(-_address(memory) // _ALIGNMENT) * _ALIGNMENT
+    for place in scratch:
+        entries[place] += start
+    unused = (ctypes.c_int64 * 1)()  # Numba's convention: places for a result and for an error
+    function(unused, unused, (ctypes.c_int64 * len(entries))(*entries))
+
+
+def _address(array: np.ndarray) -> int:
+    assert array.flags.c_contiguous
+    return array.ctypes.data
+
+
+def _count(shape: tuple[int, ...]) -> int:
+    return int(np.multiply.reduce(shape, dtype=np.int64))
+
+
+@cache
+def _loaded(kernel: Kernel, names: tuple[str, ...], dtypes: tuple[Any, ...]) -> Callable[..., int]:
+    fields = {n: d if d is None else np.dtype(d) for n, d in zip(names, dtypes, strict=True)}
+    with _COMPILING:
+        name = hashlib.sha256(repr((kernel, fields, _build())).encode()).hexdigest()[:32]
+        path = cache_folder() / "kernels" / name
+        code = _read(path) or _compile(kernel, fields, path)
+        loader = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _target_machine())
+        loader.add_object_file(llvm.ObjectFileRef.from_data(code))
+        loader.finalize_object()
+    prototype = ctypes.CFUNCTYPE(ctypes.c_int32, *[ctypes.c_void_p] * 3)
+    function: Any = prototype(loader.get_function_address(_ENTRY))
+    function.loader = loader  # which owns the code
+    return function
+
+
+def _read(path: Path) -> bytes | None:
+    """The code in the file, unless it is missing or damaged."""
+    with contextlib.suppress(OSError):
+        content = path.read_bytes()
+        if hashlib.sha256(code := content[_DIGEST_BYTES:]).digest() == content[:_DIGEST_BYTES]:
+            return code
+    return None
+
+
+def _compile(kernel: Kernel, fields: dict[str, Any], path: Path) -> bytes:
+    from jnn.hopfield.engines.simd.compiler import to_llvm
+
+    home, factory = kernel.factory.split(".")
+    make = getattr(importlib.import_module(f"{__package__}.{home}"), factory)
+    text, name = to_llvm(make(*kernel.options), fields)
+    module = llvm.parse_assembly(text)
+    for function in module.functions:
+        if function.name == name:
+            function.name = _ENTRY
+        elif not function.is_declaration:
+            function.linkage = "internal"
+    code = _target_machine().emit_object(module)
+    with contextlib.suppress(OSError):  # in a read-only folder, each process compiles for itself
+        path.parent.mkdir(0o700, parents=True, exist_ok=True)
+        with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as file:
+            file.write(hashlib.sha256(code).digest() + code)
+        Path(file.name).replace(path)
+    return code
+
+
+@cache
+def _processor() -> tuple[str, str]:
+    """Its name and features, as Numba takes them."""
+    name = os.environ.get("NUMBA_CPU_NAME", llvm.get_host_cpu_name())
+    found = "" if name == "generic" else llvm.get_host_cpu_features().flatten()
+    return name, os.environ.get("NUMBA_CPU_FEATURES", found)
+
+
+def register_bytes() -> int:
+    """The bytes of a vector that fills a quarter to a half of the processor's registers."""
+    return 512 if "+avx512bw" in _processor()[1] else 256
+
+
+def _target_machine() -> Any:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    name, features = _processor()
+    target = llvm.Target.from_triple(llvm.get_process_triple())
+    return target.create_target_machine(name, features, opt=3, codemodel="jitdefault", jit=True)
+
+
+@cache
+def _build() -> tuple[Any, ...]:
+    """All that machine code depends on besides the kernel and the types of its arguments."""
+    here = Path(__file__).parent
+    sources = [*sorted(here.glob("*.py")), here.parents[1] / "noise.py"]
+    digest = hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()
+    return digest, llvmlite.__version__, llvm.get_process_triple(), _processor()

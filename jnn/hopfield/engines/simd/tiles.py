@@ -1,0 +1,179 @@
+"""The loop that every kernel runs: take a tile of chains, sweep it, and write out its stops.
+
+Inside, a state is a bit for each unit, set for −1. Word w of the tile's chain c is at
+`job.words[w * job.word_step + c * job.chain_step]`, and likewise in `job.held`.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jnn.hopfield import noise
+from jnn.hopfield.engines.plans import CONVERGED, CYCLED, INVALID, RUNNING
+from jnn.hopfield.engines.simd.compiler import Job, Pointer, Vector, inlined, jitted
+from jnn.hopfield.engines.simd.vectors import (
+    any_lane,
+    arange,
+    as_bits,
+    bitcast,
+    first_lane,
+    full,
+    load,
+    store,
+    take_next,
+    where,
+)
+
+WORD = 32
+
+
+class Sweeper(NamedTuple):
+    """How a kernel treats a tile."""
+
+    begin: Any
+    """`(job)`: builds from the words whatever sweeps carry along."""
+    sweep: Any
+    """`(job, sweep)`: sets `job.moved` for each chain that changed."""
+    measure: Any
+    """`(job)`: puts each chain's scaled energy in `job.tile_totals`."""
+    write_fields: Any
+    """`(job, chain, start)`: puts one chain's local fields in `job.visited[start:]`."""
+
+
+def over_tiles(sweeper: Sweeper) -> Callable[[Job], None]:
+    begin, sweep_tile, measure, write_fields = sweeper
+
+    def kernel(job: Job) -> None:
+        while not job.counter[1]:
+            first = take_next(job.counter) * job.tile
+            count = min(job.tile, job.chains - first)
+            if count <= 0:
+                break
+            running = _take_in(job, first, count)
+            begin(job)
+            sweep = job.first_sweep
+            for stop in range(job.stop_count):
+                while sweep < job.stops[stop] and running and not job.counter[1]:
+                    sweep_tile(job, sweep)
+                    sweep += 1
+                    if not job.is_thermal:
+                        running = _retire_settled(job, first, count)
+                if job.wants_energy:
+                    measure(job)
+                for chain in range(count):
+                    row = (first + chain) * job.stop_count + stop
+                    job.totals[row] = job.tile_totals[chain]
+                    if job.wants_fields:
+                        write_fields(job, chain, row * job.size)
+                    else:
+                        _unpack(job, chain * job.chain_step, row * job.size)
+
+    return kernel
+
+
+@jitted
+def _take_in(job: Job, first: int, count: int) -> int:
+    """Packs a tile's states and clamps. Gives the number of chains that are to run."""
+    running = 0
+    for chain in range(job.tile):
+        own, at = first + min(chain, count - 1), chain * job.chain_step
+        is_valid = _pack(job, own, at)
+        job.tile_numbers[chain], job.tile_heat[chain] = job.numbers[own], job.heat[own]
+        job.running[chain] = is_valid and chain < count
+        running += job.running[chain]
+        if chain < count:
+            job.outcomes[own] = RUNNING if is_valid else INVALID
+    return running
+
+
+@inlined
+def _pack(job: Job, chain: int, at: int) -> bool:
+    """Whether every value is ±1."""
+    size, row = job.size, chain * job.size
+    strangers = full(WORD, 0, np.uint32)
+    for first in range(0, size, WORD):
+        # The last word is read from where it still fits in the row, and shifted.
+        start = min(first, size - WORD)
+        if start >= 0:
+            values = load(job.states, row + start, WORD)
+        else:
+            for unit in range(WORD):
+                job.short_row[unit] = job.states[row + max(0, start + unit)]
+            values = load(job.short_row, 0, WORD)
+        strangers |= (bitcast(values, np.uint32) << 1) ^ (0x3F800000 << 1)
+        word = first_lane(as_bits(values < 0) >> (first - start))
+        job.words[at] = job.last_words[at] = job.older_words[at] = word
+        job.held[at] = job.clamp[chain * job.clamp_step + first // WORD]
+        at += job.word_step
+    return not any_lane(strangers != 0)
+
+
+@inlined
+def _unpack(job: Job, at: int, row: int) -> None:
+    size = job.size
+    for first in range(0, size - WORD + 1, WORD):
+        store(job.visited, row + first, _spins(job.words[at]))
+        at += job.word_step
+    left = size % WORD
+    if left and size > WORD:
+        last_two = np.int64(job.words[at]) << WORD | job.words[at - job.word_step]
+        store(job.visited, row + size - WORD, _spins(last_two >> left))
+    else:
+        for unit in range(left):
+            job.visited[row + unit] = 1 - 2 * (np.int64(job.words[at]) >> unit & 1)
+
+
+@inlined
+def _spins(word: int) -> Vector:
+    return where(flags_of(word), full(WORD, -1, np.float32), 1)
+
+
+@inlined
+def flags_of(word: int) -> Vector:
+    """A lane for each bit."""
+    return (full(WORD, word, np.uint32) & (1 << arange(WORD))) != 0
+
+
+@jitted
+def _retire_settled(job: Job, first: int, count: int) -> int:
+    """After a sweep without noise. Gives the number of chains that are still running."""
+    running = 0
+    for chain in range(count):
+        if not job.running[chain]:
+            continue
+        job.sweeps[first + chain] += 1
+        start, has_returned = chain * job.chain_step, job.is_synchronous != 0
+        for word in range(job.word_count * job.is_synchronous):
+            at = start + word * job.word_step
+            has_returned &= job.words[at] == job.older_words[at]
+            job.older_words[at], job.last_words[at] = job.last_words[at], job.words[at]
+        if not job.moved[chain]:
+            job.outcomes[first + chain], job.running[chain] = CONVERGED, 0
+        elif has_returned:
+            job.outcomes[first + chain], job.running[chain] = CYCLED, 0
+            _hold(job, start)
+        running += job.running[chain]
+    return running
+
+
+@inlined
+def _hold(job: Job, at: int) -> None:
+    for word in range(job.word_count):
+        job.held[at + word * job.word_step] = 0xFFFFFFFF
+
+
+@jitted
+def hash_all(job: Job, sweep: int, which: int, counters: Pointer, count: int, out: Pointer) -> None:
+    """`noise.stream` of the counters. Both arrays are padded to whole vectors."""
+    low, high = full(WORD, job.seed[0], np.uint32), full(WORD, job.seed[1], np.uint32)
+    number = full(WORD, sweep, np.uint32)
+    for at in range(0, count, WORD):
+        store(out, at, noise.stream(low, high, number, which, load(counters, at, WORD)))
+
+
+@inlined
+def thresholds(job: Job, unit_words: Vector, chain_words: Vector, heat: Vector) -> Vector:
+    """For Metropolis' rule, those of a unit that is now +1."""
+    words = noise.combine(unit_words, chain_words)
+    return heat * (noise.exponential(words) if job.is_metropolis else noise.logistic(words))

@@ -1,0 +1,271 @@
+"""What every net is: an energy and, if its units are ±1, the local field of a unit."""
+
+import dataclasses
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any, ClassVar, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
+
+from jnn.core.devices import matmul, on_host
+from jnn.core.memory import require_memory
+from jnn.core.pytrees import Record, static
+from jnn.hopfield.bits import Rows
+from jnn.hopfield.exact import pair_sum
+from jnn.hopfield.states import Shape, as_rows, clamp_rows, require_spins
+
+Rule = str | Callable[[Any], Any]
+States = Float[Array, "... units"]
+Units = Int[Array, " block"]
+
+
+class Energy(Record, ABC):
+    """A function of flat states, with any batch axes. This is all that an engine sees of a net."""
+
+    defect: Any = dataclasses.field(default=None, kw_only=True)
+    """Of a net that was made under `jit` or `vmap`: NaN if its input was invalid, or else 0."""
+
+    @property
+    def energy_scale(self) -> Any:
+        """The positive factor by which `scaled_energy` exceeds the energy."""
+        return 1
+
+    @property
+    @abstractmethod
+    def sweep_cost(self) -> int:
+        """Roughly, the multiplications in a sweep of one state."""
+
+    @abstractmethod
+    def scaled_energy(self, states: States) -> Float[Array, "... 2"]:
+        """As a pair from `pair_sum`, so that close energies can be told apart."""
+
+    @abstractmethod
+    def is_state(self, states: States) -> Bool[Array, "..."]: ...
+
+    @abstractmethod
+    def is_unchanged(self, old: States, new: States) -> Bool[Array, "..."]: ...
+
+    def pad_patterns(self, count: int) -> Self:
+        """The same net in arrays sized for so many patterns, so that loads share a compilation."""
+        return self
+
+
+class Block(NamedTuple):
+    """Some units, and the parameters that their fields need."""
+
+    units: Units
+    data: Any
+
+
+class Couplings(Energy):
+    """An energy of ±1 units, whose local fields are hᵢ = (E(sᵢ = −1) − E(sᵢ = +1))/2.
+
+    Fields come from a *summary* of the state, such as its overlaps with the patterns, which is
+    cheaper to update after a flip than to compute again. By default it is the state itself.
+    """
+
+    size: int = static()
+
+    @property
+    def field_scale(self) -> Any:
+        """The positive factor by which `local_fields` exceed the true ones."""
+        return 1
+
+    @property
+    def summary_size(self) -> int:
+        return self.size
+
+    @property
+    def sweep_cost(self) -> int:
+        return self.size * (self.summary_size + 32)
+
+    @property
+    def groups(self) -> Int[Array, "groups width"] | None:
+        """If known, every unit once, in rows without weights among them, padded past the last."""
+        return None
+
+    def summarize(self, states: States) -> jax.Array:
+        return states
+
+    def block(self, units: Units) -> Block:
+        """Units past the last are padding: their fields mean nothing, and they never change."""
+        return Block(units, None)
+
+    @abstractmethod
+    def local_fields(self, block: Block, summary: jax.Array, own: jax.Array) -> jax.Array:
+        """Of the block's units, whose own states are `own`: (..., block)."""
+
+    def updated(self, block: Block, summary: jax.Array, change: jax.Array) -> jax.Array:
+        """The summary after `change`, of 0 and ±2, is added to the block's units."""
+        return summary.at[..., block.units].add(change, mode="drop", unique_indices=True)
+
+    @abstractmethod
+    def energy_terms(self, states: States) -> Float[Array, "... terms"]:
+        """Their sum is the scaled energy."""
+
+    def scaled_energy(self, states: States) -> jax.Array:
+        return pair_sum(self.energy_terms(states))
+
+    def is_state(self, states: States) -> jax.Array:
+        return (abs(states) == 1).all(-1)
+
+    def is_unchanged(self, old: States, new: States) -> jax.Array:
+        return (old == new).all(-1)
+
+    def weights(self) -> Float[Array, "units units"]:
+        raise ValueError("this net couples more than pairs of units, so it has no weights")
+
+    def biases(self) -> Float[Array, " units"]:
+        return jnp.zeros(self.size, jnp.float32)
+
+
+class Pairwise(Couplings):
+    """E = −½ sᵀws − biasᵀs. Fields are linear in the state, so a block's are a matrix product."""
+
+    @property
+    def largest_block(self) -> int:
+        """The most units whose flips can be added to a field exactly."""
+        return self.size
+
+    @abstractmethod
+    def weighted_sums(self, block: Block, summary: jax.Array, own: jax.Array) -> jax.Array:
+        """Σⱼ wᵢⱼsⱼ, in parts that each add exactly: (..., parts, block)."""
+
+    @abstractmethod
+    def weights_within(self, block: Block) -> Float[Array, "parts block block"]: ...
+
+    def sums_within(self, change: jax.Array, weights: jax.Array) -> jax.Array:
+        """What a change of the block's units adds to their `weighted_sums`."""
+        return jnp.stack([matmul(change, part) for part in weights], -2)
+
+    def with_biases(self, block: Block, sums: jax.Array) -> jax.Array:
+        return sums.sum(-2)
+
+    def local_fields(self, block: Block, summary: jax.Array, own: jax.Array) -> jax.Array:
+        return self.with_biases(block, self.weighted_sums(block, summary, own))
+
+
+class AnyNet:
+    """What the dynamics ask of a net, be its units ±1 or real."""
+
+    updates: ClassVar[tuple[str, ...]]
+    """The update orders that it can run, the default first."""
+    is_binary: ClassVar[bool]
+    shape: Shape
+    couplings: Any
+
+    @property
+    def size(self) -> int:
+        """N, the number of units."""
+        return math.prod(self.shape)
+
+    def flat_states(self, name: str, states: Any, clamp: Any = None) -> tuple[Any, Any, Shape]:
+        """The states as float32 rows, the clamp likewise, and the batch shape."""
+        rows, batch = as_rows(name, states, self.shape)
+        return rows, None if clamp is None else clamp_rows(clamp, batch, self.shape), batch
+
+    def require_states(self, name: str, rows: Any, batch: Shape) -> None:
+        """Names the first value that is not a state's, where values can be read."""
+        require_spins(name, rows.reshape(batch + self.shape))
+
+
+class Net(AnyNet, Record):
+    """A net of ±1 units, as `store`, `dense`, `from_weights` and `from_energy` make it.
+
+    It is an immutable pytree, so it passes through `jit` and `vmap`, and can be saved.
+    """
+
+    updates = ("sequential", "random", "synchronous")
+    is_binary = True
+
+    couplings: Couplings
+    packed_patterns: Rows | None
+    shape: Shape = static()
+    """The shape of one state."""
+    rule: Rule | None = static()
+    options: tuple[tuple[str, Any], ...] = static(default=())
+    """Keyword arguments that were passed to the learning rule."""
+
+    def pad_patterns(self, count: int) -> "Net":
+        return Net(self.couplings.pad_patterns(count), None, self.shape, None)
+
+    def __repr__(self) -> str:
+        if self.packed_patterns is None or self.rule is None:
+            origin = getattr(self.couplings, "function", None)
+            return f"Net(shape={self.shape}, from {'an energy' if origin else 'weights'})"
+        rule = getattr(self.rule, "__name__", self.rule)
+        options = "".join(f", {name}={value}" for name, value in self.options)
+        count = self.packed_patterns.shape[-2]
+        return f"Net(shape={self.shape}, patterns={count}, rule={rule}{options})"
+
+
+def require_net(net: Any) -> None:
+    if not isinstance(net, AnyNet):
+        raise TypeError(
+            f"net must be a Hopfield net, not {type(net).__name__}; "
+            "make one with hopfield.store(patterns) or hopfield.from_weights(w)"
+        )
+
+
+def require_binary(net: Any, purpose: str) -> None:
+    require_net(net)
+    if not net.is_binary:
+        raise TypeError(f"{purpose} is for nets of ±1 units, and a modern net's are real numbers")
+
+
+def stored_patterns(net: Net, purpose: str) -> Rows:
+    if net.packed_patterns is None:
+        raise ValueError(f"this net was not made from patterns, and has none to {purpose}")
+    return on_host(net.packed_patterns)
+
+
+def weights(net: Net) -> Float[Array, "units units"]:
+    """The w of E = −½ sᵀws − biasᵀs. Only this call builds all N×N weights.
+
+    Args:
+        net: From `store`, `from_weights`, `from_qubo` or `from_max_cut`.
+
+    Returns:
+        A symmetric matrix with a zero diagonal.
+
+    >>> from jnn.hopfield import store
+    >>> (3 * weights(store([[-1, 1, -1], [1, -1, 1]]))).tolist()
+    [[0.0, -2.0, 2.0], [-2.0, 0.0, -2.0], [2.0, -2.0, 0.0]]
+    """
+    require_binary(net, "weights")
+    require_memory(8 * net.size**2, "the N×N weights", "recall and energy work without them")
+    return with_defect(_weights(net.couplings), net.couplings.defect)
+
+
+@jax.jit
+def _weights(couplings: Couplings) -> jax.Array:
+    return couplings.weights()
+
+
+def biases(net: Net) -> Float[Array, " units"]:
+    """The bias of E = −½ sᵀws − biasᵀs.
+
+    Args:
+        net: As for `weights`.
+
+    Returns:
+        One number for each unit.
+
+    >>> from jnn.hopfield import from_weights
+    >>> biases(from_weights([[0, 1], [1, 0]], [0.5, -2])).tolist()
+    [0.5, -2.0]
+    """
+    require_binary(net, "biases")
+    _weights.eval_shape(net.couplings)  # refuses a net that has none
+    return with_defect(net.couplings.biases(), net.couplings.defect)
+
+
+def with_defect(values: Any, defect: Any) -> Any:
+    return values if defect is None else values + defect
+
+
+def hollow(matrix: jax.Array) -> jax.Array:
+    return jnp.fill_diagonal(matrix, 0, inplace=False)

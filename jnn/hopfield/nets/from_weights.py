@@ -1,0 +1,190 @@
+"""Nets from weights that the user supplies."""
+
+import math
+from types import ModuleType
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import scipy.sparse
+
+from jnn.core.checks import host_or_traced, real_array, require_finite
+from jnn.core.memory import require_memory
+from jnn.hopfield.exact import EXACT
+from jnn.hopfield.nets.base import Net
+from jnn.hopfield.nets.matrix import Explicit, Matrix
+from jnn.hopfield.nets.sparse import Sparse, structure_of
+from jnn.hopfield.states import Shape, defect_unless
+
+_ROUNDING = 4 * float(np.finfo(np.float32).eps)
+_ASYMMETRY = 1e-5
+"""Up to this share of the largest weight, real weights are taken to differ by rounding."""
+
+
+def from_weights(w: Any, bias: Any = None, shape: Shape | None = None) -> Net:
+    """The net with the energy E = −½ sᵀws − biasᵀs.
+
+    Recall is exact, ties included, if `w` holds whole numbers, or whole multiples of 1/N or of its
+    smallest entry.
+
+    Args:
+        w: Symmetric with a zero diagonal: an array, or a SciPy sparse matrix, which stays sparse.
+            Under `jit` or `vmap`, any other gives a net whose results are NaN.
+        bias: One number, or one for each unit.
+        shape: Of one state; by default (N,).
+
+    Returns:
+        The net.
+
+    >>> from_weights([[0, 1], [1, 0]])
+    Net(shape=(2,), from weights)
+    """
+    couplings = checked_matrix("w", w, bias)
+    shape = (couplings.size,) if shape is None else tuple(shape)
+    if math.prod(shape) != couplings.size:
+        raise ValueError(f"shape {shape} must hold the {couplings.size} units of w")
+    return Net(couplings, None, shape, None)
+
+
+def as_square(name: str, w: Any) -> Any:
+    """`w` as an array or a CSR array, checked for its shape and values."""
+    if scipy.sparse.issparse(w):
+        w = scipy.sparse.csr_array(w, copy=True)
+        w.sum_duplicates()
+        require_finite(name, real_array(name, w.data))
+    else:
+        w = real_array(name, w)
+        require_finite(name, w)
+    if w.ndim != 2 or w.shape[0] != w.shape[1] or 0 in w.shape:
+        raise ValueError(f"{name} must be a square matrix with a row for each unit, not {w.shape}")
+    return w
+
+
+def checked_matrix(name: str, w: Any, bias: Any) -> Explicit:
+    w = as_square(name, w)
+    size = w.shape[0]
+    bias = real_array("bias", np.zeros(size, np.int32) if bias is None else bias)
+    if bias.shape not in ((), (size,)):
+        raise ValueError(f"bias must have shape ({size},), one for each unit, not {bias.shape}")
+    require_finite("bias", bias)
+    if scipy.sparse.issparse(w):
+        return _sparse(name, w.astype(np.float64), np.broadcast_to(bias, size).astype(np.float64))
+
+    xp, (w, bias) = host_or_traced(w, bias)
+    fix = "give a SciPy sparse matrix"
+    require_memory(28 * size**2, f"a net of {size:,} units", fix, on_host=xp is np)
+    bias, defect = xp.broadcast_to(bias, (size,)), None
+    if xp is np:
+        w, bias = w.astype(np.result_type(w, np.float32), copy=False), bias.astype(np.float64)
+        _require_symmetric_and_hollow(name, w, w)
+    else:
+        gap = jnp.maximum(abs(w - w.T).max(), abs(w.diagonal()).max())
+        is_finite = jnp.isfinite(w).all() & jnp.isfinite(bias).all()
+        defect = defect_unless(is_finite & ~_beyond_rounding(gap, w))
+    if jnp.issubdtype(w.dtype, jnp.floating):
+        w = xp.where(xp.eye(size, dtype=bool), 0, w / 2 + w.T / 2)
+    planes, biases, divisor = _in_planes(name, xp, w, bias, lambda rows: rows)
+    return Matrix(size, biases, divisor, planes, defect=defect)
+
+
+def _sparse(name: str, w: Any, bias: np.ndarray) -> Sparse:
+    size = w.shape[0]
+    _require_symmetric_and_hollow(name, w, w.data)
+    upper = scipy.sparse.triu(w + w.T, 1) / 2
+    w = (upper + upper.T).tocsr()
+    degrees = np.diff(w.indptr)
+    usual = max(1, min(np.quantile(degrees, 0.999), 2 * degrees.mean()))
+    length = 4 * math.ceil(usual / 4)
+    starts = np.concatenate([[0], (-(-degrees // length)).cumsum()])
+    places = np.arange(w.nnz) + np.repeat(length * starts[:-1] - w.indptr[:-1], degrees)
+    owners = np.repeat(np.arange(size), np.diff(starts))
+    # A unit's own index fills up its last run, since it colours no neighbour.
+    neighbours = np.repeat(np.append(owners, 0), length).reshape(-1, length).astype(np.int32)
+    runs = np.zeros(neighbours.shape)
+    neighbours.flat[places], runs.flat[places] = w.indices, w.data
+    planes, biases, divisor = _in_planes(
+        name, np, runs, bias, lambda sums: np.bincount(owners, sums[:-1], size)
+    )
+    graph = jax.device_put({"starts": starts.astype(np.int32), "neighbours": neighbours})
+    return Sparse(size, biases, divisor, planes=planes, **graph, **structure_of(starts, neighbours))
+
+
+def _in_planes(name: str, xp: ModuleType, w: Any, bias: Any, by_unit: Any) -> list[jax.Array]:
+    """Planes of weights and of biases that add exactly, and their divisor.
+
+    `by_unit` adds up the numbers that belong to the rows of `w`, for each unit.
+    """
+    size, divisor = len(bias), xp.ones((), np.float32)
+    if jnp.issubdtype(w.dtype, jnp.floating):
+        divisor = _common_divisor(xp, _constant(xp, w), size)
+        w, bias = _snapped(xp, w * divisor), _snapped(xp, bias * divisor)
+
+    reach = _constant(xp, (by_unit(abs(w.astype(np.float32)).sum(1)) + abs(bias)).max())
+    if xp is np and reach < EXACT // 2:
+        planes, biases = w[None], bias[None]
+    else:
+        # Traced weights may be anything, so they are always split.
+        grid = xp.ldexp(np.float32(1), xp.frexp(reach)[1] - 22)
+        if xp is np and _is_whole(w) and grid * by_unit((w != 0).sum(1)).max() > EXACT:
+            raise ValueError(
+                f"{name} reaches fields of {reach:.3g}, too large to add exactly on {size} units; "
+                "divide it by a common factor"
+            )
+        planes, biases = _split(xp, w, grid), _split(xp, bias, grid)
+    return [jax.device_put(xp.array(a, np.float32)) for a in (planes, biases, divisor)]
+
+
+def _require_symmetric_and_hollow(name: str, w: Any, entries: np.ndarray) -> None:
+    gaps = abs(w - w.T)
+    i, j = np.unravel_index(gaps.argmax(), w.shape)
+    if gaps[i, j] and _beyond_rounding(gaps[i, j], entries):
+        raise ValueError(
+            f"{name} must be symmetric to have an energy, but [{i}, {j}] is {w[i, j]} and "
+            f"[{j}, {i}] is {w[j, i]}; use (w + w.T) / 2"
+        )
+    i = abs(w.diagonal()).argmax()
+    if w[i, i] and _beyond_rounding(abs(w[i, i]), entries):
+        raise ValueError(
+            f"{name} must have a zero diagonal, but [{i}, {i}] is {w[i, i]}; "
+            "use w - np.diag(np.diag(w))"
+        )
+
+
+def _beyond_rounding(gap: Any, entries: Any) -> Any:
+    return (gap > 0) & ((gap > _ASYMMETRY * abs(entries).max()) | _is_whole(entries))
+
+
+def _common_divisor(xp: ModuleType, w: Any, size: int) -> Any:
+    """The d that makes d·w whole, if it is 1, N or 1/(the smallest weight); otherwise 1.
+
+    With weights such as k/N, rounding would decide the fields that should be exactly zero.
+    """
+    magnitudes = abs(w)
+    largest = magnitudes.max()
+    smallest = xp.where(magnitudes > largest / EXACT, magnitudes, largest + (largest == 0)).min()
+    sample = w[xp.argsort(magnitudes.max(1))[-16:]]  # a wrong guess only scales the weights
+    divisor = xp.ones((), w.dtype)
+    for candidate in (1 / smallest, size, 1):
+        scaled = _snapped(xp, sample * candidate)
+        divisor = xp.where((scaled == xp.round(scaled)).all(), candidate, divisor)
+    return divisor
+
+
+def _snapped(xp: ModuleType, values: Any) -> Any:
+    """`values`, with those that are whole but for rounding made whole."""
+    gap = _constant(xp, xp.round(values) - values)
+    return values + xp.where(abs(gap) <= _ROUNDING * abs(values), gap, 0)
+
+
+def _split(xp: ModuleType, values: Any, grid: Any) -> Any:
+    coarse = _constant(xp, xp.round(values / grid) * grid).astype(values.dtype)
+    return xp.stack([coarse.astype(np.float32), (values - coarse).astype(np.float32)])
+
+
+def _constant(xp: ModuleType, value: Any) -> Any:
+    return value if xp is np else jax.lax.stop_gradient(value)
+
+
+def _is_whole(w: Any) -> Any:
+    return (w == w.round()).all()

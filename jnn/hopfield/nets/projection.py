@@ -1,0 +1,67 @@
+"""The net of the pseudo-inverse rule, held as a basis of the patterns' span."""
+
+import dataclasses
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from jnn.core.devices import matmul
+from jnn.hopfield.bits import namespace
+from jnn.hopfield.nets.base import Block, Pairwise, States, Units, hollow
+
+
+class Projection(Pairwise):
+    """w = QQᵀ less its diagonal, for the basis Q. The summary is Qᵀs."""
+
+    basis: Float[Array, "units rank"]
+
+    @property
+    def summary_size(self) -> int:
+        return self.basis.shape[1]
+
+    @property
+    def energy_scale(self) -> int:
+        return 2
+
+    def summarize(self, states: States) -> jax.Array:
+        return matmul(states, self.basis)
+
+    def block(self, units: Units) -> Block:
+        return Block(units, jnp.asarray(self.basis).at[units].get(mode="clip"))
+
+    def weighted_sums(self, block: Block, summary: jax.Array, own: jax.Array) -> jax.Array:
+        self_weights, margins = self.corrections((block.data**2).sum(1))
+        sums = matmul(summary, block.data.T)
+        sums += own * jnp.broadcast_to(self_weights, own.shape)
+        return (sums + jnp.broadcast_to(margins, own.shape))[..., None, :]
+
+    def corrections(self, diagonal: Any) -> tuple[Any, Any]:
+        """For units with this diagonal of QQᵀ: a weight on their own state, and a bias.
+
+        The weight cancels the diagonal. A unit without weights is one that the patterns leave
+        open, and a slight weight keeps its state without biasing a sample. The bias makes a field
+        within rounding of zero a tie, which could otherwise flip its unit for ever.
+        """
+        xp, eps = namespace(diagonal), np.finfo(np.float32).eps
+        self_weights = xp.where(diagonal == 0, np.float32(1e-30), -diagonal)
+        return self_weights, 2 * eps * xp.sqrt(diagonal * self.size)
+
+    def weights_within(self, block: Block) -> jax.Array:
+        return matmul(block.data, block.data.T)[None]
+
+    def updated(self, block: Block, summary: jax.Array, change: jax.Array) -> jax.Array:
+        return summary + matmul(change, block.data)
+
+    def energy_terms(self, states: States) -> jax.Array:
+        diagonal = jnp.broadcast_to((self.basis**2).sum(1), states.shape)
+        return jnp.concatenate([-(self.summarize(states) ** 2), diagonal * states**2], -1)
+
+    def weights(self) -> jax.Array:
+        return hollow(matmul(self.basis, self.basis.T))
+
+    def pad_patterns(self, count: int) -> Self:
+        spare = min(count, self.size) - self.summary_size
+        return dataclasses.replace(self, basis=np.pad(self.basis, ((0, 0), (0, spare))))

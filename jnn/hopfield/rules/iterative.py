@@ -1,0 +1,90 @@
+"""Learning rules that look at what the net already does. Each gives the N×N weights."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Float
+
+from jnn.core.checks import host_or_traced
+from jnn.core.devices import matmul
+from jnn.hopfield.nets.base import hollow
+
+Weights = Float[Array, "units units"]
+_AT_ONCE = 64
+
+
+def storkey(patterns: Float[Array, "patterns units"]) -> Weights:
+    """For each ξ in turn, wᵢⱼ += (ξᵢξⱼ − ξᵢhⱼᵢ − hᵢⱼξⱼ)/N, with hᵢⱼ = Σ wᵢₖξₖ over k ≠ i, j."""
+    groups = _filled(patterns, _AT_ONCE).reshape(-1, _AT_ONCE, patterns.shape[1])
+    w: Any = np.zeros((patterns.shape[1],) * 2, np.float32)
+    for group in groups:  # not a scan, so that any number of patterns shares one compilation
+        w = _storkey_group(w, group)
+    return w
+
+
+@jax.jit
+def _storkey_group(w: Weights, patterns: jax.Array) -> Weights:
+    # A step is w ← (1 + 2/N)w + ξgᵀ + gξᵀ off the diagonal, with g = (ξ/2 − wξ)/N. Keeping the
+    # g's, and not each w, turns 64 passes over the matrix into two products.
+    size = len(w)
+    growth = jnp.exp(jnp.cumsum(abs(patterns[:, 0])) * np.log1p(2 / size).item())
+
+    def learn(carry: tuple[jax.Array, jax.Array], step: tuple) -> tuple[tuple, None]:
+        (gs, diagonal), (index, pattern, first_field, after) = carry, step
+        added = matmul(matmul(gs, pattern), patterns) + matmul(matmul(patterns, pattern), gs)
+        field = after / (1 + 2 / size) * (first_field + added - diagonal * pattern)
+        g = (pattern / 2 - field) / (size * after)
+        return (gs.at[index].set(g), diagonal + 2 * pattern * g), None
+
+    steps = jnp.arange(len(patterns)), patterns, matmul(patterns, w), growth
+    (gs, _), _ = lax.scan(learn, (jnp.zeros_like(patterns), jnp.zeros(size, w.dtype)), steps)
+    change = matmul(patterns.T, gs)
+    return hollow(growth[-1] * (w + (change + change.T)))
+
+
+def perceptron(patterns: Float[Array, "patterns units"], margin: float, max_epochs: int) -> Weights:
+    """Raises every stability ξᵢhᵢ/‖wᵢ‖ above `margin` (Gardner 1988), keeping w symmetric."""
+    # Sizes that double keep a capacity curve to a few compilations.
+    room = max(_AT_ONCE, 2 ** (len(patterns) - 1).bit_length())
+    return _perceptron(_filled(patterns, room), margin, max_epochs)
+
+
+@jax.jit
+def _perceptron(patterns: jax.Array, margin: jax.Array, max_epochs: jax.Array) -> Weights:
+    # Δwᵢⱼ ∝ Σ (εᵢ + εⱼ)ξᵢξⱼ, where ε is how far a unit falls short. That descends ½Σε², which
+    # is convex, so momentum is safe; it cuts the epochs from tens of thousands to hundreds.
+    def shortfall(w: Weights) -> tuple[jax.Array, jax.Array]:
+        lengths = jnp.linalg.norm(w, axis=0, keepdims=True)
+        missing = 1 + margin * lengths - patterns * matmul(patterns, w)
+        return jnp.maximum(missing, 0) * abs(patterns), lengths
+
+    def power_step(_: int, v: jax.Array) -> jax.Array:
+        return matmul(matmul(patterns, v / jnp.linalg.norm(v)), patterns)
+
+    steepest = jnp.linalg.norm(lax.fori_loop(0, 30, power_step, patterns[0]))
+    count = abs(patterns[:, 0]).sum()
+    rate = 0.45 / (jnp.sqrt(steepest) + margin * jnp.sqrt(count)) ** 2
+
+    def epoch(loop: tuple) -> tuple:
+        w, ahead, _, done = loop
+        errors, lengths = shortfall(ahead)
+        shrink = margin * errors.sum(0, keepdims=True) / jnp.maximum(lengths, 1e-30)
+        change = matmul(patterns.T, errors * patterns) - shrink * ahead
+        new = ahead + rate * hollow(change + change.T)
+        learned = errors.max() < 0.5  # of the 1 that is asked beyond the margin
+        further = new + (done / (done + 3)).astype(new.dtype) * (new - w)
+        return jnp.where(learned, ahead, new), further, learned, done + 1
+
+    nothing = jnp.zeros((patterns.shape[1],) * 2, jnp.float32)
+    return lax.while_loop(
+        lambda s: ~s[2] & (s[3] < max_epochs), epoch, (nothing, nothing, False, 0)
+    )[0]
+
+
+def _filled(patterns: jax.Array, multiple: int) -> jax.Array:
+    """With rows of zeros, from which nothing is learned."""
+    xp, (patterns,) = host_or_traced(patterns)
+    return xp.pad(patterns, ((0, -len(patterns) % multiple), (0, 0)))

@@ -1,0 +1,75 @@
+"""The pseudo-inverse of some patterns: in float64 on the host, and in float32 on an accelerator."""
+
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from jnn.core.callbacks import on_the_host
+from jnn.core.checks import is_concrete
+from jnn.core.devices import on_host
+
+Patterns = Float[Array, "patterns units"]
+
+
+def basis_of(patterns: Patterns) -> Float[Array, "units rank"]:
+    """Orthonormal columns Q that span the patterns, padded with zeros, so that Ξ⁺Ξ = QQᵀ.
+
+    If two patterns differ in one unit alone, no other unit says anything about it. Its true
+    weights are zero and what was computed is rounding, so its row is set to zero.
+    """
+    return _run(_basis, patterns, (patterns.shape[1], min(patterns.shape)))
+
+
+def gram_inverse(patterns: Patterns) -> Float[Array, "patterns patterns"]:
+    """(ΞΞᵀ)⁺."""
+    return _run(_gram_inverse, patterns, (len(patterns),) * 2)
+
+
+def _run(function: Any, patterns: Any, shape: tuple[int, int]) -> Any:
+    if is_concrete(patterns):
+        return function(np.asarray(on_host(patterns), float)).astype(np.float32)
+    return _run_traced(function, patterns, shape)
+
+
+@partial(jax.jit, static_argnums=(0, 2))
+def _run_traced(function: Any, patterns: jax.Array, shape: tuple[int, int]) -> jax.Array:
+    def on_cpu(out: np.ndarray, patterns: np.ndarray, rows: None) -> None:
+        out[...] = function(patterns.astype(float))
+
+    def elsewhere(patterns: jax.Array, rows: None) -> jax.Array:
+        with jax.default_matmul_precision("highest"):
+            return function(patterns)
+
+    return on_the_host(
+        on_cpu, jax.ShapeDtypeStruct(shape, np.float32), (patterns,), None, elsewhere
+    )
+
+
+def _principal_axes(patterns: Any) -> tuple[Any, Any]:
+    """The principal axes as columns, and 1/(singular value) of each; 0 outside the span."""
+    if not isinstance(patterns, np.ndarray):
+        # Squaring would lose in float32 what tells nearly equal patterns from equal ones.
+        axes, singular, _ = jnp.linalg.svd(patterns.T, full_matrices=False)
+        spanned = singular > singular[0] * 2**-20 * min(patterns.shape) ** 0.5
+        return axes * spanned[None], jnp.where(spanned, 1 / singular, 0)
+    few = len(patterns) < patterns.shape[1]
+    variances, axes = np.linalg.eigh(patterns @ patterns.T if few else patterns.T @ patterns)
+    spanned = variances > variances[-1] * len(variances) * np.finfo(float).eps
+    inverse = spanned / np.sqrt(np.where(spanned, variances, 1))
+    return patterns.T @ (axes * inverse[None]) if few else axes * spanned[None], inverse
+
+
+def _basis(patterns: Any) -> Any:
+    basis, _ = _principal_axes(patterns)
+    tolerance = 1e-6 if isinstance(patterns, np.ndarray) else 1e-4
+    return basis * ((basis**2).sum(1, keepdims=True) <= 1 - tolerance)
+
+
+def _gram_inverse(patterns: Any) -> Any:
+    basis, inverse = _principal_axes(patterns)
+    halves = patterns @ basis * inverse[None] ** 2
+    return halves @ halves.T

@@ -1,0 +1,256 @@
+"""Learning rules: from patterns to a net."""
+
+import dataclasses
+import inspect
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+
+from jnn.core.checks import (
+    host_or_traced,
+    is_concrete,
+    known_true,
+    require_choice,
+    require_count,
+    require_positive,
+)
+from jnn.core.devices import full_precision, on_host
+from jnn.core.memory import require_memory
+from jnn.hopfield import bits
+from jnn.hopfield.exact import EXACT
+from jnn.hopfield.nets.base import Couplings, Net, Rule, require_net, with_defect
+from jnn.hopfield.nets.dense import Exponential, Polynomial, Tabulated
+from jnn.hopfield.nets.from_weights import checked_matrix
+from jnn.hopfield.nets.hebbian import Hebbian
+from jnn.hopfield.nets.matrix import Matrix
+from jnn.hopfield.nets.modern import modern
+from jnn.hopfield.nets.projection import Projection
+from jnn.hopfield.rules import iterative
+from jnn.hopfield.rules.pseudo_inverse import basis_of
+from jnn.hopfield.states import Shape, defect_unless, pack_patterns, pack_rows
+
+
+def store(patterns: Any, rule: Rule = "hebb", **options: Any) -> Net:
+    """A net that holds `patterns`, an array of ±1 with shape (P, *shape).
+
+    - `"hebb"`: w = (1/N) Σ ξξᵀ (Hopfield 1982). Holds up to 0.138 N *random* patterns.
+    - `"pseudo_inverse"`: w = Ξ⁺Ξ, the projection onto the patterns (Personnaz, Guyon and
+      Dreyfus 1985). Every pattern is stable however alike they are, so use it for pictures.
+    - `"storkey"`: one pass, like Hebb's, but it discounts what is already known (Storkey 1997).
+    - `"perceptron"`: learns until each unit of each pattern is stable by the option `margin=0`,
+      or for `max_epochs=5000`. Past Gardner's capacity that cannot be reached: ask `is_stable`.
+    - `"biased"`: Hebb's rule on ξ − a, where a is the patterns' mean, with the biases that make
+      up for it (Amit, Gutfreund and Sompolinsky 1987).
+    - A function from the patterns, flattened to (P, N), to the N×N weights.
+
+    The diagonal is zero under every rule.
+
+    Args:
+        patterns: ±1. Under `jit` or `vmap`, any other value gives a net whose results are NaN.
+        rule: As above.
+        options: The rule's keyword arguments.
+
+    Returns:
+        The net.
+
+    >>> store([[1, -1, 1, -1], [1, 1, -1, -1]])
+    Net(shape=(4,), patterns=2, rule=hebb)
+    """
+    if not callable(rule):
+        require_choice("rule", rule, RULES)
+        known = list(inspect.signature(RULES[rule]).parameters)[2:]
+        if unknown := options.keys() - known:
+            listed = f"its options are {', '.join(known)}" if known else "it takes none"
+            raise TypeError(f"the {rule} rule has no option {min(unknown)!r}; {listed}")
+    return _learn(*pack_patterns(patterns), rule, options)
+
+
+def dense(patterns: Any, degree: int = 3, interaction: Any = "polynomial") -> Net:
+    """A dense associative memory, E = −Σ F(m) over the overlaps m = ξ·s (Krotov and Hopfield 2016).
+
+    A unit takes the state of lower energy, and +1 on a tie. The `interaction` is one of:
+
+    - `"polynomial"`: F = mⁿ for n = `degree`, scaled to E = −(N/n) Σ (m/N)ⁿ.
+    - `"rectified"`: the same, with F = 0 where m < 0.
+    - `"exp"`: F = exp(m), reported as E = −log Σ exp(m).
+    - Your own F. It is called once, on a float64 array of all overlaps from −N to N. If it passes
+      2⁹⁰, the energy is divided by the power of two that brings it down to that.
+
+    Args:
+        patterns: ±1, of shape (P, *shape).
+        degree: Of a polynomial or rectified interaction.
+        interaction: As above.
+
+    Returns:
+        The net.
+
+    >>> dense([[1, -1, 1, -1], [1, 1, -1, -1]], degree=4)
+    Net(shape=(4,), patterns=2, rule=dense, degree=4, interaction=polynomial)
+    """
+    require_count("degree", degree, least=2)
+    if not callable(interaction):
+        require_choice("interaction", interaction, ("polynomial", "rectified", "exp"))
+    if callable(interaction) or interaction == "exp":
+        if degree != 3:
+            raise ValueError("degree is for the polynomial and rectified interactions alone")
+        options = {"interaction": "own" if callable(interaction) else "exp"}
+    else:
+        options = {"degree": int(degree), "interaction": interaction}  # type: ignore[dict-item]
+    rows, shape, defect = pack_patterns(patterns)
+    size, words = math.prod(shape), jax.device_put(rows.T)
+    if callable(interaction):
+        couplings: Couplings = Tabulated(size, words, *_tables(interaction, size))
+    elif interaction == "exp":
+        couplings = Exponential(size, words)
+    else:
+        couplings = Polynomial(size, words, int(degree), interaction == "rectified")
+    couplings = _marked(couplings, defect)
+    return Net(couplings, jax.device_put(rows), shape, "dense", tuple(options.items()))
+
+
+def add(net: Any, patterns: Any) -> Any:
+    """Stores more patterns, in the way that the net stored its own.
+
+    Args:
+        net: From `store`, `dense` or `modern`. A default β is chosen again, for all the patterns.
+        patterns: One pattern, or several.
+
+    Returns:
+        The net that holds the old patterns followed by these.
+
+    >>> add(store([[1, -1, 1, -1]]), [1, 1, -1, -1])
+    Net(shape=(4,), patterns=2, rule=hebb)
+    """
+    require_net(net)
+    if not net.is_binary:
+        xp, parts = host_or_traced(net.patterns, net.flat_states("patterns", patterns)[0])
+        beta = None if net.beta_is_default else net.beta
+        return modern(xp.concatenate(parts).reshape(-1, *net.shape), beta, net.similarity)
+    if net.packed_patterns is None or net.rule is None:
+        raise ValueError(
+            "this net has weights but no learning rule to add patterns by; "
+            "make it with hopfield.store(patterns, rule=...)"
+        )
+    rows, defect = pack_rows("patterns", patterns, net.shape)
+    both = on_host(net.packed_patterns), rows
+    joined = bits.namespace(*both).concatenate(both)
+    if net.rule == "dense":
+        couplings = dataclasses.replace(net.couplings, patterns=jax.device_put(joined.T))
+        couplings = _marked(couplings, defect)
+        return dataclasses.replace(net, couplings=couplings, packed_patterns=jax.device_put(joined))
+    grown = _learn(joined, net.shape, defect, net.rule, dict(net.options))
+    return dataclasses.replace(grown, couplings=_marked(grown.couplings, net.couplings.defect))
+
+
+def _marked(couplings: Couplings, defect: Any) -> Couplings:
+    if defect is None:
+        return couplings
+    return dataclasses.replace(couplings, defect=with_defect(defect, couplings.defect))
+
+
+def _learn(rows: bits.Rows, shape: Shape, defect: Any, rule: Rule, options: dict[str, Any]) -> Net:
+    learn = partial(_own_rule, rule) if callable(rule) else RULES[rule]
+    couplings = _marked(learn(rows, math.prod(shape), **options), defect)
+    # A traced option is no part of the net's structure, and so the net cannot be added to.
+    kept: Any = (
+        (rule, tuple(sorted(options.items())))
+        if all(map(np.isscalar, options.values()))
+        else (None,)
+    )
+    return Net(couplings, jax.device_put(rows), shape, *kept)
+
+
+def _hebb(rows: bits.Rows, size: int) -> Couplings:
+    most = min(EXACT // (2 * bits.WORD), math.isqrt(EXACT**2 // size)) if size <= EXACT else 0
+    if len(rows) > most:
+        raise ValueError(
+            f"Hebbian fields on {size:,} units are exact for up to {most:,} patterns, "
+            f"not {len(rows):,}; store fewer"
+        )
+    return Hebbian(size, jax.device_put(rows.T))
+
+
+def _pseudo_inverse(rows: bits.Rows, size: int) -> Couplings:
+    needed, fix = 40 * len(rows) * size, "store fewer or smaller patterns"
+    require_memory(needed, "the pseudo-inverse", fix, on_host=is_concrete(rows))
+    basis = basis_of(bits.unpack(rows, size))
+    if known_true(~basis.any()):
+        raise ValueError(
+            f"the {len(rows):,} patterns span all {size:,} dimensions, so the pseudo-inverse is "
+            f"the identity and recalls nothing; store fewer patterns (under {size // 2:,} is good)"
+        )
+    defect = None if is_concrete(basis) else defect_unless(basis.any())
+    return Projection(size, jax.device_put(basis), defect=defect)
+
+
+def _storkey(rows: bits.Rows, size: int) -> Couplings:
+    return _unbiased(iterative.storkey(_for_a_matrix(rows, size)))
+
+
+def _perceptron(rows: bits.Rows, size: int, margin: Any = 0.0, max_epochs: int = 5000) -> Couplings:
+    require_count("max_epochs", max_epochs)
+    if not known_true(margin == 0):
+        require_positive("margin, unless it is 0,", margin)
+    return _unbiased(iterative.perceptron(_for_a_matrix(rows, size), margin, max_epochs))
+
+
+def _biased(rows: bits.Rows, size: int) -> Couplings:
+    xp, (patterns,) = host_or_traced(_for_a_matrix(rows, size))
+    mean = patterns.mean()
+    with jax.default_matmul_precision("highest"):
+        w = (patterns - mean).T @ (patterns - mean) / (size * xp.maximum(1 - mean**2, 1e-30))
+    w = w - xp.diag(w.diagonal())
+    # The field Σⱼ wᵢⱼ(sⱼ − a) + a comes to (ξᵢ − a) + a at a pattern.
+    return checked_matrix("the biased weights", w, mean * (1 - w.sum(1)))
+
+
+def _for_a_matrix(rows: bits.Rows, size: int) -> Any:
+    fix = 'use fewer units, or the "hebb" or "pseudo_inverse" rule'
+    require_memory(28 * size**2, f"learning {size:,}×{size:,} weights", fix)
+    return bits.unpack(rows, size)
+
+
+def _unbiased(w: jax.Array) -> Matrix:
+    return Matrix(len(w), np.zeros((1, len(w)), np.float32), np.ones((), np.float32), w[None])
+
+
+def _own_rule(rule: Callable[..., Any], rows: bits.Rows, size: int, **options: Any) -> Couplings:
+    with jax.default_matmul_precision("highest"):
+        learned = rule(bits.unpack(rows, size), **options)
+    if np.shape(learned) != (size, size):
+        raise ValueError(
+            f"rule must return weights of shape {(size, size)}, not {np.shape(learned)}; "
+            f"it is given the patterns as ({len(rows)}, {size})"
+        )
+    return checked_matrix("the rule's weights", learned, None)
+
+
+def _tables(interaction: Callable[[Any], Any], size: int) -> list[jax.Array]:
+    overlaps = np.arange(-size, size + 1, 2.0)
+    # Even under `jit`, the tables are made now and on the host, unless F holds traced values.
+    with jax.ensure_compile_time_eval(), full_precision(), np.errstate(over="ignore"):
+        xp, (values,) = host_or_traced(interaction(overlaps))
+        if values.shape != overlaps.shape or known_true(~xp.isfinite(values).all()):
+            raise ValueError(
+                f"interaction must give a finite number for each overlap from {-size} to {size}; "
+                'scale its argument, or use "exp"'
+            )
+        values = values.astype(np.float64)
+        values = xp.ldexp(values, -xp.maximum(xp.frexp(abs(values).max())[1] - 90, 0))
+        mantissas, exponents = xp.frexp(xp.pad(xp.diff(values), 1))
+        exponents = xp.where(mantissas == 0, -(2**20), exponents)
+        tables = values.astype(np.float32), mantissas.astype(np.float32), exponents.astype(np.int32)
+    return list(map(jax.device_put, tables))
+
+
+RULES: dict[str, Callable[..., Couplings]] = {
+    "hebb": _hebb,
+    "pseudo_inverse": _pseudo_inverse,
+    "storkey": _storkey,
+    "perceptron": _perceptron,
+    "biased": _biased,
+}
