@@ -9,6 +9,7 @@ import numpy as np
 
 from benchmarks import recall_peers as peers
 from benchmarks.report import ms, ratio, table, timed
+from benchmarks.starting import starting_times
 from jnn import hopfield
 from jnn.bench import patterns_and_cues
 
@@ -36,36 +37,48 @@ JOBS = [
     Job(16384, 800, 256, 0.2),
     Job(331, 23, 20011, 0.15),
     Job(3001, 257, 97, 0.3),
+    Job(77, 5, 100_000, 0.2),
 ]
+_SLOW_PEERS_UP_TO = 4096
 
 
 def run(quick: bool) -> None:
     jobs = [Job(67, 5, 40, 0.2)] * 3 if quick else JOBS
     header = ["N, patterns, cues, noise", "jnn", "NumPy", "plain JAX", "Numba"]
-    header += ["vs NumPy or JAX", "vs Numba", "compile, s"]
-    table("Recall of a batch, ms", header, map(against_peers, jobs))
+    table(
+        "Recall of a batch, ms", [*header, "vs NumPy or JAX", "vs Numba"], map(against_peers, jobs)
+    )
+    header = ["N, patterns, cues, noise", "jnn", "Numba", "ratio"]
+    smaller = (job for job in jobs if job.units <= _SLOW_PEERS_UP_TO)
+    table("The same from a dense matrix of weights, ms", header, map(from_a_matrix, smaller))
     header = ["N, patterns, noise", "jnn", "NumPy loop", "ratio"]
     table("Recall of one cue, ms", header, map(one_cue, jobs[:3]))
     header = [f"call at {jobs[2]}", "ms", "times the plain call"]
     table("Other ways to call it", header, other_calls(jobs[2]))
+    table("Starting, ms", ["call", "first", "again"], starting_times())
 
 
 def against_peers(job: Job) -> list[str]:
     patterns, cues = job.draw()
     ours = timed(partial(hopfield.recall, max_sweeps=MAX_SWEEPS), hopfield.store(patterns), cues)
     w = peers.hebb_weights(patterns)
-    numpy = timed(peers.with_numpy(w, MAX_SWEEPS), cues)
-    plain = timed(peers.with_plain_jax(w, MAX_SWEEPS), cues)
     numba = timed(peers.with_numba(w, patterns, MAX_SWEEPS), cues)
-    for peer in (numpy, plain, numba):
+    slow = [peers.with_numpy, peers.with_plain_jax] * (job.units <= _SLOW_PEERS_UP_TO)
+    others = [timed(peer(w, MAX_SWEEPS), cues) for peer in slow]
+    for peer in (numba, *others):
         np.testing.assert_array_equal(ours.result.states, peer.result)
-    return [
-        str(job),
-        *map(ms, (ours, numpy, plain, numba)),
-        ratio(min(numpy.median, plain.median), ours.median),
-        ratio(numba.median, ours.median),
-        f"{ours.compile_time:.1f}",
-    ]
+    times = [ms(peer) for peer in others] or ["-", "-"]
+    lead = ratio(min(peer.median for peer in others), ours.median) if others else "-"
+    return [str(job), ms(ours), *times, ms(numba), lead, ratio(numba.median, ours.median)]
+
+
+def from_a_matrix(job: Job) -> list[str]:
+    patterns, cues = job.draw()
+    w = peers.hebb_weights(patterns)
+    ours = timed(partial(hopfield.recall, max_sweeps=MAX_SWEEPS), hopfield.from_weights(w), cues)
+    numba = timed(peers.with_numba(w, None, MAX_SWEEPS), cues)
+    np.testing.assert_array_equal(ours.result.states, numba.result)
+    return [str(job), ms(ours), ms(numba), ratio(numba.median, ours.median)]
 
 
 def one_cue(job: Job) -> list[str]:
@@ -80,7 +93,6 @@ def one_cue(job: Job) -> list[str]:
 def other_calls(job: Job) -> Iterator[list[str]]:
     patterns, cues = job.draw()
     recall = partial(hopfield.recall, hopfield.store(patterns), max_sweeps=MAX_SWEEPS)
-    dense = hopfield.from_weights(peers.hebb_weights(patterns))
     projection = hopfield.store(patterns, "pseudo_inverse")
     calls: dict[str, Callable[..., hopfield.Recall]] = {
         "plain": recall,
@@ -89,7 +101,8 @@ def other_calls(job: Job) -> Iterator[list[str]]:
         "`jax.jit(recall)`": jax.jit(recall),
         "`jax.jit(jax.vmap(recall))`": jax.jit(jax.vmap(recall)),
         "pseudo-inverse": partial(hopfield.recall, projection, max_sweeps=MAX_SWEEPS),
-        "the same weights as a matrix": partial(hopfield.recall, dense, max_sweeps=MAX_SWEEPS),
+        '`engine="blocked"`': partial(recall, engine="blocked"),
+        '`engine="scan"`': partial(recall, engine="scan"),
     }
     timings = {name: timed(call, jax.device_put(cues)) for name, call in calls.items()}
     for name, timing in timings.items():

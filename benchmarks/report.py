@@ -7,6 +7,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import jax
+
 import jnn
 
 _printed: list[str] = []
@@ -34,6 +36,19 @@ def _show(text: str) -> None:
 def timed(fn: Callable[..., Any], *args: Any) -> jnn.Timing:
     time.sleep(0.3)  # the last library's threads spin for a while, and would slow this one
     return jnn.measure(fn, *args)
+
+
+def processor_timed(fn: Callable[[], Any], repeats: int = 5) -> jnn.Timing:
+    """As `timed`, but adding up the time of all the process's threads."""
+
+    def run() -> tuple[float, Any]:
+        start = time.process_time()
+        result = jax.block_until_ready(fn())
+        return time.process_time() - start, result
+
+    time.sleep(0.3)
+    first, result = run()
+    return jnn.Timing(first, tuple(run()[0] for _ in range(repeats)), result)
 
 
 def table(title: str, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-import pandas as pd
 import safetensors.numpy
 import torch
 from sklearn import datasets, preprocessing
@@ -156,15 +155,8 @@ def _gradient(name: str, model: jnn.Layer, module: nn.Module, x: np.ndarray) -> 
 
 def _files(sized: Callable[[int], int], folder: Path) -> Iterator[Job]:
     x = np.random.default_rng(0).standard_normal((sized(50_000), 40), np.float32)
-    size, csv, libsvm = f"{len(x):,}×40", folder / "table.csv", folder / "table.svm"
-    pd.DataFrame(x).add_prefix("c").to_csv(csv, index=False)
+    size, libsvm = f"{len(x):,}×40", folder / "table.svm"
     datasets.dump_svmlight_file(x, x[:, 0] > 0, str(libsvm), zero_based=False)
-    yield Job(
-        f"`read_table`, {size}",
-        "pandas",
-        partial(jnn.data.read_table, csv),
-        partial(pd.read_csv, csv),
-    )
     yield Job(
         f"`read_libsvm`, {size}",
         "scikit-learn",

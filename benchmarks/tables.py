@@ -74,7 +74,3 @@ def _peak_growth(read: Callable[[Path], object], path: Path) -> int:
     read(path)
     status = dict(line.split(":", 1) for line in Path("/proc/self/status").read_text().splitlines())
     return 1024 * int(status["VmHWM"].split()[0]) - before
-
-
-if __name__ == "__main__":
-    run(quick=False)
