@@ -7,7 +7,9 @@ nav:
   - Start: index.md
   - Memory: memory.md
   - Temperature and optimisation: temperature.md
+  - Engines: engines.md
   - Gradients: gradients.md
+  - The gradient checker: checker.md
   - Layers and losses: layers.md
   - Training: training.md
   - Classic learners: classic.md

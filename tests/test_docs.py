@@ -46,6 +46,11 @@ def test_the_examples_of_a_page(page, monkeypatch):
         exec(compile(block, page.name, "exec"), vars(module))
 
 
+def test_the_scan_engine_is_printed_as_it_is():
+    (printed,) = blocks(ROOT / "docs/engines.md", "py")
+    assert printed in (ROOT / "jnn/hopfield/engines/scan.py").read_text("utf-8")
+
+
 def test_the_commands_shown(tmp_path):
     (tmp_path / "pictures").mkdir()
     for number, digit in enumerate(jnn.data.digits()):
