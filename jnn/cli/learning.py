@@ -77,7 +77,7 @@ def learn(found: Labelled, held_out: float, settings: Settings) -> Outcome:
     fit = _network if settings.model in NETWORKS else _classic
     fitted = fit(blank.inputs(x), targets, None if classes is None else len(classes), settings)
     predictor = dataclasses.replace(blank, fitted=fitted)
-    truth = truth if classes is None else classes[truth]
+    truth = truth if classes is None else classes.astype(object)[truth]
     return Outcome(predictor, len(x), truth, predictor.predict(test_x))
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
-from jnn.data.cells import is_plain_number, tidied
+from jnn.data.cells import is_plain_number, tidied, tidied_number
 from jnn.data.files import File
 from jnn.data.text import opened
 
@@ -43,7 +43,11 @@ def first_rows(file: File) -> tuple[str, list[Row]]:
     separator = max(_SEPARATORS[:-1], key=steady.__getitem__)
 
     def has_spaced_numbers(row: Row) -> bool:
-        return any(sum(map(is_plain_number, cell.split())) > 1 for cell in row.cells)
+        return any(
+            sum(map(is_plain_number, cell.split())) > 1
+            for cell in row.cells
+            if not is_plain_number(tidied_number(cell.strip()))
+        )
 
     if 3 * steady[separator] > len(parted[separator]):
         is_spaced = steady[" "] >= steady[separator] and has_spaced_numbers(parted[separator][-1])
@@ -125,7 +129,7 @@ def _by_arrow(content: bytes, start: int, end: int, separator: str, width: int) 
 
 def _rows(lines: Iterable[str], separator: str, first: int = 1) -> Iterator[Row]:
     if separator == " ":
-        lines = (re.sub(r"^# *", '"# " ', line.strip().replace("\t", " ")) for line in lines)
+        lines = (re.sub(r"^# *", '"# " ', " ".join(line.split())) for line in lines)
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     limit, number = csv.field_size_limit(2**31 - 1), first
     try:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import math
 import re
+import warnings
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -65,7 +66,7 @@ def _matrix_market(file: File) -> csr_array:
     import scipy.sparse
 
     with opened(file) as lines:
-        content = "".join(f"{line.strip()}\n" for line in lines if line.strip()).encode()
+        content = "".join(" ".join(line.split()) + "\n" for line in lines if line.strip()).encode()
     try:
         height, width, count, _, field, _ = scipy.io.mminfo(io.BytesIO(content))
         if height != width or field == "complex":
@@ -77,7 +78,9 @@ def _matrix_market(file: File) -> csr_array:
         # SciPy would read 1,5 as 1, and say nothing.
         if stray := re.search(rb"(?m)^(?!%)[^\n]*?[^-+.\deE \t\n].*", content):
             raise ValueError(f"{stray[0].decode()[:40]!r} is not plain numbers between spaces")
-        matrix = scipy.sparse.csr_array(scipy.io.mmread(io.BytesIO(content)), dtype=float)
+        # SciPy warns that it will give arrays in place of matrices, and either will do.
+        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+            matrix = scipy.sparse.csr_array(scipy.io.mmread(io.BytesIO(content)), dtype=float)
         if not np.isfinite(matrix.data).all():
             raise ValueError("a weight is not finite")
         return matrix

@@ -4,7 +4,7 @@ import itertools
 import re
 from collections import Counter
 from collections.abc import Collection
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 
 import numpy as np
 
@@ -132,7 +132,9 @@ def _is_header(path: str, top: Row, below: list[Row]) -> bool:
     texts = [(head, rest) for head, rest in columns if is_word(head)]
     recurring = sum(head in rest for head, rest in texts)
     if _has_words_above_numbers(top, below):
-        return 2 * recurring <= len(texts) or not numbers or not recurring
+        if numbers and recurring:
+            _refuse_as_ambiguous(path, top)
+        return True
     if recurring or not numbers:
         return not recurring and bool(texts)
 
@@ -142,12 +144,15 @@ def _is_header(path: str, top: Row, below: list[Row]) -> bool:
     if has_odd_numbers and (texts or counts_up) and (has_new_word or len(numbers) > 1):
         return True
     if has_new_word or (has_odd_numbers and len(numbers) > 1 and len(below) >= 10):
-        shown = ", ".join(top.cells[:6]) + ", ..." * (len(top.cells) > 6)
-        raise ValueError(
-            f"{path}, row {top.number} ({shown}) may be a header or data; "
-            "give --header or --no-header"
-        )
+        _refuse_as_ambiguous(path, top)
     return False
+
+
+def _refuse_as_ambiguous(path: str, top: Row) -> NoReturn:
+    shown = ", ".join(top.cells[:6]) + ", ..." * (len(top.cells) > 6)
+    raise ValueError(
+        f"{path}, row {top.number} ({shown}) may be a header or data; give --header or --no-header"
+    )
 
 
 def _are_unlike_their_columns(columns: list[tuple[str, list[str]]]) -> bool:

@@ -48,7 +48,8 @@ class Predictor(Record):
         """The original class names, or values in the target's own units."""
         outputs = np.asarray(self.fitted.predict(self.inputs(x)))
         if self.classes is not None:
-            return self.classes[outputs.argmax(1) if outputs.ndim == 2 else outputs]
+            # As objects, so that one long name does not widen every row.
+            return self.classes.astype(object)[outputs.argmax(1) if outputs.ndim == 2 else outputs]
         assert self.target_standardizer is not None
         return self.target_standardizer.undo(outputs.ravel())
 

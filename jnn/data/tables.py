@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from jnn.core.checks import require_choice
 from jnn.data import files
-from jnn.data.cells import MISSING, is_number, simplified, tidied
+from jnn.data.cells import AMBIGUOUS, MISSING, is_number, is_word, simplified, tidied
 from jnn.data.columns import Columns
 from jnn.data.delimited import Grid, Row, as_grid, first_rows, read_grid
 from jnn.data.files import File, Source, as_file
@@ -43,7 +43,7 @@ def read_table(
             that could be read either way is refused. Without one, the names are 1, 2 and so on.
         decimal: `"."` or `","`. By default the cells say, and are refused if they cannot.
         missing: The texts that stand for a missing value, besides an empty cell.
-        sheet: Of a spreadsheet; by default the first that holds anything.
+        sheet: Of a spreadsheet; by default the first that holds a table.
         expected: Names of columns. A row that holds them all is the header.
 
     Returns:
@@ -67,17 +67,14 @@ def read_table(
         raise ValueError(f"{file} is not a spreadsheet, and has no sheet {sheet!r}")
 
     if file.kind == files.PARQUET:
-        if header is False:
-            raise ValueError(f"{file} is a Parquet file, which always names its columns")
-        table = _from_parquet(file)
+        if header is False or decimal == ",":
+            raise ValueError(f"{file} is Parquet, which has a header and no decimal commas")
+        table, decimal = _from_parquet(file), "."
     else:
         table = _from_rows(file, header, sheet, expected)
-    if file.kind != files.TEXT:  # their numbers are stored as numbers, and spelled here
-        if decimal == ",":
-            raise ValueError(f"{file} is {file.kind}, whose numbers have no decimal comma")
-        decimal = "."
-    spellings = {"missing": tuple(missing), "as_text": frozenset(map(simplified, as_text))}
-    return _without_totals(dataclasses.replace(table, decimal=decimal, **spellings))  # type: ignore[arg-type]
+    texts = frozenset(map(simplified, as_text))
+    table = dataclasses.replace(table, decimal=decimal, missing=tuple(missing), as_text=texts)
+    return _without_totals(_without_footnotes(table))
 
 
 def _from_parquet(file: File) -> Columns:
@@ -153,7 +150,10 @@ def _sheet(file: File, name: str | None) -> tuple[list[Row], list[str]]:
     import python_calamine
 
     def spelled(cell: object) -> str:
-        return str(cell).removesuffix(".0") if isinstance(cell, float) else tidied(str(cell))
+        if not isinstance(cell, float):
+            return tidied(str(cell))
+        # As 1.2340, a stored number cannot be taken for thousands.
+        return str(cell).removesuffix(".0") + "0" * bool(re.match(AMBIGUOUS, str(cell)))
 
     try:
         # Its warning is about merged cells, which are not asked for.
@@ -163,10 +163,10 @@ def _sheet(file: File, name: str | None) -> tuple[list[Row], list[str]]:
             if name is not None:
                 require_choice("sheet", name, book.sheet_names)
             sheets = map(book.get_sheet_by_name, book.sheet_names if name is None else [name])
-            found = next((sheet for sheet in sheets if sheet.height), None)
+            found = max(sheets, key=lambda sheet: (sheet.width > 1, min(sheet.height, 2)))
     except python_calamine.CalamineError as error:
         raise ValueError(f"{file} cannot be read as a spreadsheet: {error}") from error
-    if found is None:
+    if not found.height:
         raise ValueError(f"{file} is empty")
     cells = found.to_python(skip_empty_area=False)
     rows = [Row(number, list(map(spelled, row))) for number, row in enumerate(cells, 1)]
@@ -205,6 +205,24 @@ def _without(table: Columns, rows: np.ndarray, *notes: str) -> Columns:
     return dataclasses.replace(
         table, cells=cells, rows=table.rows[~rows], notes=table.notes + notes
     )
+
+
+def _without_footnotes(table: Columns) -> Columns:
+    """Without last rows of one text each, if an empty row or a column of numbers is above them."""
+    if len(table.cells) < 2:
+        return table
+    first, *others = table.cells.values()
+    start = len(table.rows)
+    while start > 1 and is_word(first[start - 1].as_py().strip()):
+        if any(column[start - 1].as_py().strip() for column in others):
+            break
+        start -= 1
+    if start == len(table.rows):
+        return table
+    if table.rows[start] == table.rows[start - 1] + 1 and not is_number(first[start - 1].as_py()):
+        return table
+    note = f"From row {table.rows[start]} on is not data: {first[start].as_py()[:40]!r}."
+    return _without(table, table.rows >= table.rows[start], note)
 
 
 def _without_totals(table: Columns) -> Columns:

@@ -13,7 +13,7 @@ MARKET = "%%MatrixMarket matrix coordinate real "
         "\ufeffMy graph\r\n# of 3 nodes\r\n3,2,\r\n\r\n1, 2, 1.5\r\n,,\r\n3,2,1\r\n",
         "3;2\nfrom;to;weight\n1;2;1,5\n3;2;1\n",
         "3\t2\n1\t2\t1,5 % heavy\n3\t2\t1",
-        "c a graph\np edge 3 2\ne 1 2 1.5\nc more\ne 3 2 1\n",
+        "c a graph\rp edge 3 2\re 1 2 1.5\rc more\re 3 2 1\r",
         "p sp 3 4\na 1 2 1.5\na 2 1 1.5\na 3 2 1\na 2 3 1\n",
         MARKET + "symmetric\n% a graph\n3 3 2\n2 1 1.5\n3 2 1",
         MARKET + "general\r\n3 3 4\r\n2 1 1.5\r\n1 2 1.5\r\n3 2 1\r\n2 3 1\r\n",

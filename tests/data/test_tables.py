@@ -42,6 +42,7 @@ def read(tmp_path, text, **options):
         "Exported,today\n\n" + CLEAN,
         "# Exported today\n```csv\n" + CLEAN + "```\n",
         "# " + CLEAN,
+        CLEAN + "\nSource: a survey\nAll sizes in cm,,\n",
         CLEAN.replace(",", "\t").replace(".", ","),
         CLEAN.replace(",dark red", ', "dark red"'),
         CLEAN.replace("dark red", "dark\xa0red").replace("-2", "(2)"),
@@ -146,6 +147,7 @@ def test_what_is_passed_over_is_noted(tmp_path):
         ('a,b\n1,"x\n2,"y"\n3,"z"\n', "row 2: the quote before 'x'"),
         (CLEAN + "7,Total,\n", "row 5, .* 'Total' looks like a summary"),
         ("a b c\n1 2 3\n4  6\n7 8 9\n", "row 3 has fewer"),
+        ("about 1.5,7,a\n2.5,8,b\n3.5,9,a\n", "--header or --no-header"),
         (CLEAN.replace("kind", "width"), "two columns named"),
         (CLEAN.splitlines()[0], "no rows"),
         ("", "empty"),
@@ -172,6 +174,17 @@ def test_parquet_and_spreadsheets(tmp_path, write):
     table = data.read_table(tmp_path / "table.xlsx")
     np.testing.assert_allclose(table["x"], FRAME.x, rtol=1e-15)
     assert (table.text("n").tolist(), table["kind"].tolist()) == (["1", "2", "4"], ["a", "", "b"])
+
+
+def test_a_spreadsheet_with_a_cover_and_numbers_typed_as_text(tmp_path):
+    book = openpyxl.Workbook()
+    book.active.append(["Exported today"])
+    sheet = book.create_sheet()
+    for row in (["a", "b"], ["1,5", 1.234], ["2,5", 7]):
+        sheet.append(row)
+    book.save(tmp_path / "book.xlsx")
+    table = data.read_table(tmp_path / "book.xlsx")
+    assert (table["a"].tolist(), table["b"].tolist()) == ([1.5, 2.5], [1.234, 7])
 
 
 def test_other_sheets_are_named_and_can_be_chosen(tmp_path):
