@@ -46,6 +46,8 @@ def main(arguments: list[str] | None = None) -> int:
         with warnings.catch_warnings():
             # A label in a script that the font lacks is drawn as boxes, and printed in full.
             warnings.filterwarnings("ignore", "Glyph .* missing from|Matplotlib currently does not")
+            # A damaged entry in the cache only costs a compilation.
+            warnings.filterwarnings("ignore", "Error .* persistent compilation cache")
             return app(arguments, prog_name="jnn", standalone_mode=False) or 0
     except typer.TyperException as error:
         return _fail(error.format_message(), status=2)

@@ -100,16 +100,16 @@ def _classic(x: np.ndarray, y: np.ndarray, classes: int | None, settings: Settin
 
 
 def _network(x: np.ndarray, y: np.ndarray, classes: int | None, settings: Settings) -> jnn.Run:
-    # A little data needs small batches and many epochs to make enough steps, and cannot spare
-    # the rows that early stopping would need.
+    # A little data needs small batches and many epochs to make enough steps.
     is_small = len(x) <= 5000
     batch_size = settings.batch_size or (32 if is_small else 128)
     epochs = settings.epochs or int(np.clip(3000 * batch_size // len(x), 20, 300))
     options: dict[str, Any] = {"metrics": ["accuracy"] if classes else []}
     l2 = settings.l2 or 0.0
-    if settings.l2 is None and settings.model == "mlp" and is_small and not classes:
-        # A Gaussian prior on the weights. A few dozen noisy rows cannot tell when to stop.
-        l2 = _PRIOR_PRECISION * noise_variance(x, y) / len(x)
+    if settings.l2 is None and settings.model == "mlp" and is_small:
+        # A Gaussian prior on the weights. A few dozen validation rows cannot tell when to stop.
+        targets = y[:, None] == np.arange(classes) if classes else y[:, None]
+        l2 = _PRIOR_PRECISION * noise_variance(x, targets) / len(x)
     elif len(x) >= 200:
         (x, y), validation = jnn.data.split(x, y, 0.1, settings.seed, stratify=bool(classes))
         options |= {"validation": validation, "patience": max(5, epochs // 5)}

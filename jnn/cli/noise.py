@@ -1,4 +1,4 @@
-"""How noisy a regression is, which sets a network's default penalty."""
+"""How noisy a target is, which sets a network's default penalty."""
 
 import numpy as np
 
@@ -8,7 +8,7 @@ _MOST_ROWS = 600
 def noise_variance(x: np.ndarray, y: np.ndarray) -> float:
     """The least leave-one-out squared error of kernel ridge regression, over widths and ridges.
 
-    With G = (K + λI)⁻¹, leaving row i out gives the residual (Gy)ᵢ / Gᵢᵢ.
+    `y` is (rows, outputs). With G = (K + λI)⁻¹, leaving row i out gives the residual (Gy)ᵢ / Gᵢᵢ.
     """
     x, y = (np.asarray(each[:_MOST_ROWS], float) for each in (x, y))
     products = x @ x.T
@@ -16,7 +16,8 @@ def noise_variance(x: np.ndarray, y: np.ndarray) -> float:
     errors = []
     for sharpness in (0.1, 1, 10):
         values, vectors = np.linalg.eigh(np.exp(-sharpness * distances / (distances.mean() or 1)))
-        inverses = 1 / (values[:, None] + np.logspace(-6, 1, 8))
-        residuals = vectors @ (inverses * (y @ vectors)[:, None]) / (vectors**2 @ inverses)
-        errors.append((residuals**2).mean(0).min())
-    return float(min(errors))
+        for ridge in np.logspace(-6, 1, 8):
+            scaled = vectors / (values + ridge)
+            residuals = scaled @ (vectors.T @ y) / (scaled * vectors).sum(1, keepdims=True)
+            errors.append((residuals**2).mean())
+    return float(f"{min(errors):.2g}")  # rounded, so that a resumed run finds the same
