@@ -35,7 +35,10 @@ class TableEncoder(Record):
         shape = len(table.rows), len(self.is_indicator)
         what = f"{shape[0]:,} rows of {shape[1]:,} features"
         require_memory(
-            24 * shape[0] * shape[1], what, "--drop the columns with the most categories"
+            24 * shape[0] * shape[1],
+            what,
+            "--drop the columns with the most categories",
+            on_host=True,
         )
         x, start = np.zeros(shape), 0
         for name, values in self.categories.items():

@@ -95,7 +95,9 @@ class File:
         try:
             with gzip.open(stream) as packed:
                 while unpacked.write(packed.read(2**24)):
-                    require_memory(2 * unpacked.tell(), f"unpacking {self}", "use a part of it")
+                    require_memory(
+                        2 * unpacked.tell(), f"unpacking {self}", "use a part of it", on_host=True
+                    )
         except (EOFError, gzip.BadGzipFile, zlib.error) as error:
             raise ValueError(f"{self} is cut short or damaged ({error}); fetch it again") from error
         return unpacked.getvalue()

@@ -202,7 +202,7 @@ def _stacked(
             width, height = size or image.size
             what = f"{len(sources):,} images of {width}x{height}"
             needed = 8 * len(sources) * width * height * min(3, len(image.getbands()))
-            require_memory(needed, what, "make them smaller, with --size")
+            require_memory(needed, what, "make them smaller, with --size", on_host=True)
         if size is None and image.size != (width, height):
             raise SizeError(
                 f"{source} is {image.width}x{image.height}, but {names[0]} is {width}x{height}"
