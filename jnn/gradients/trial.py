@@ -1,6 +1,6 @@
 """A whole check: where to stand, which cotangents to try, and a verdict for every leaf."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import replace
 
 import numpy as np
@@ -42,26 +42,28 @@ def check(
     sound = [path for path in paths if not defects[path]]
     near = _with_formats(near, given, {path: scales[path] for path in sound}, rng)
 
-    def cases(at: Readings) -> dict[str, Case]:
+    def cases(at: Readings) -> Callable[[str], Case]:
+        """A case holds several arrays of its leaf's size, so each is made only when it is due."""
         slopes = (abs((at.autodiff or at.claimed)[p] * scales[p]).max() for p in sound)
         largest = float(max(slopes, default=0))
-        return {path: Case(at, path, scales[path], largest, tolerance, rng) for path in sound}
+        return lambda path: Case(at, path, scales[path], largest, tolerance, rng)
 
     first = cases(near)
     needs_second = thorough and sound and not subject.given_is_grad
-    second = cases(_with_second_cotangent(near, given, rng)) if needs_second else {}
+    second = cases(_with_second_cotangent(near, given, rng)) if needs_second else None
 
     def judge(path: str) -> LeafCheck:
         if defect := defects[path]:
             return defect
-        found = first[path].judge(thorough)
+        case = first(path)
+        found = case.judge(thorough)
         if found.verdict != WRONG and second:
-            again = _defect(second[path].at, path) or second[path].judge(outputs.size > 1)
+            again = _defect(second(path).at, path) or second(path).judge(outputs.size > 1)
             found = again if again.verdict == WRONG else found
         if found.verdict in (WRONG, UNDECIDED) or not given.autodiff:
             return found
         truth = given.autodiff[path]
-        allowed = allowance(truth, tolerance + eps_of(near.precision)) + first[path].allowed
+        allowed = allowance(truth, tolerance + eps_of(near.precision)) + case.allowed
         if (abs(given.claimed[path] - truth) <= allowed).all():
             return found
         return replace(found, note="it differs from jax.grad only at the given point, on a kink")

@@ -77,20 +77,8 @@ class Case:
 
     def judge(self, thorough: bool) -> LeafCheck:
         """With `thorough`, differences look at small entries apart from the large ones."""
-        found = LeafCheck(self.path, self.claimed.shape, "ok", rms(self.claimed) / self._unit)
-        probes = self._probes(thorough)
-        is_zero = (abs(self.claimed) <= self.floor).all() and (
-            abs(self.reference) <= self.floor
-        ).all()
-        if not is_zero:
-            gap = max(probe.gap(self.claimed) for probe in probes)
-            slope = max(abs(probes[0].best.value), self._whole_slope)
-            if probes[0].error <= self._enough * slope:
-                found = replace(found, differences_error=gap / (slope or gap or 1))
-            if self.at.autodiff:
-                gap = float(abs(self.claimed - self.reference).max())
-                found = replace(found, autodiff_error=gap / (rms(self.reference) or gap))
-
+        probes, is_zero = self._probes(thorough), self._is_zero
+        found = self._row(probes)
         seen = np.full(self.claimed.shape, np.inf)  # the least error in each entry that would show
         bounds, is_doubtful = [], False
         for probe in probes:
@@ -98,9 +86,8 @@ class Case:
             if finding.gap > finding.bound:
                 index = probe.worst_entry(self.reference)
                 alone = self._refined(probe.at_entries(index, index + 1), probe.best.step)
-                for suspect in (
-                    (alone, probe) if np.count_nonzero(probe.direction) > 1 else (probe,)
-                ):
+                is_group = np.count_nonzero(probe.direction) > 1
+                for suspect in (alone, probe) if is_group else (probe,):
                     finding = self._confirmed(suspect)
                     if finding.gap > finding.bound:
                         return self._against_differences(found, probes, index, suspect.best.step)
@@ -133,6 +120,24 @@ class Case:
             "larger than its changes"
         )
         return replace(found, verdict=UNDECIDED, note=note)
+
+    @cached_property
+    def _is_zero(self) -> bool:
+        return all((abs(g) <= self.floor).all() for g in (self.claimed, self.reference))
+
+    def _row(self, probes: list[Probe]) -> LeafCheck:
+        """The leaf's figures, under the verdict `ok`."""
+        row = LeafCheck(self.path, self.claimed.shape, "ok", rms(self.claimed) / self._unit)
+        if self._is_zero:
+            return row
+        slope = max(abs(probes[0].best.value), self._whole_slope)
+        if probes[0].error <= self._enough * slope:
+            gap = max(probe.gap(self.claimed) for probe in probes)
+            row = replace(row, differences_error=float(gap / (slope or gap or 1)))
+        if self.at.autodiff:
+            gap = float(abs(self.claimed - self.reference).max())
+            row = replace(row, autodiff_error=gap / (rms(self.reference) or gap))
+        return row
 
     # Differences
 
