@@ -38,6 +38,8 @@ def real_array(name: str, value: Any, columns: ColumnNames = None) -> AnyArray:
         value = np.ma.filled(value.astype(float_type(value)), np.nan)
     elif hasattr(value, "toarray"):
         raise TypeError(f"{name} must be a dense array, not a sparse one; pass {name}.toarray()")
+    elif columns and hasattr(value, "iloc") and set(columns) == set(map(str, value.index)):
+        value = _frame_values(name, value.to_frame().T.infer_objects(), columns)[0]  # one row
     elif hasattr(value, "to_numpy"):
         value = _series_values(value)
     elif not isinstance(value, np.ndarray | jax.Array):

@@ -36,6 +36,7 @@ def test_a_frame_goes_through_split_and_standardizer():
     assert (classic.svm(x, y).predict(x) == y).all()
     scale = jnn.data.standardizer(FRAME)
     np.testing.assert_array_equal(scale(FRAME.iloc[:, ::-1]), scale(FRAME))
+    np.testing.assert_allclose(scale(FRAME.iloc[0, ::-1]), scale(FRAME)[0], 1e-5)
 
 
 def test_stratifying_on_request_keeps_every_class_for_training():
