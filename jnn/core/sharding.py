@@ -140,6 +140,8 @@ def over_rows(
     share += -share % 2 ** max(0, share.bit_length() - 4)
     places = np.minimum(np.arange(threads * share), count - 1).reshape(threads, share)
     calls = [(shared, jax.tree.map(lambda a, i=own: np.asarray(a)[i], rows)) for own in places]
+    if threads == 1:
+        return jax.tree.map(lambda array: on_host(array)[:count], function(*calls[0], *options))
     parts = in_parallel(function, calls, options)
     return jax.tree.map(lambda *arrays: np.concatenate(arrays)[:count], *parts)
 

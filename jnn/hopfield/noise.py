@@ -72,12 +72,12 @@ def random_words(seed: Words, sweep: Words, chains: Words, units: Words) -> Word
 def logistic(words: Words) -> Floats:
     """Glauber's thresholds in units of T/2, so that P(s = +1) = 1/(1 + exp(−2h/T))."""
     tail = _uniform(words) * 0.5
-    return bitcast(bitcast(_log((1 - tail) / tail), np.uint32) ^ (words & _SIGN), np.float32)
+    return bitcast(bitcast(log((1 - tail) / tail), np.uint32) ^ (words & _SIGN), np.float32)
 
 
 def exponential(words: Words) -> Floats:
     """Metropolis' barriers in units of T/2, so that P(flip) = min(1, exp(−ΔE/T))."""
-    return 0 - _log(_uniform(words))
+    return 0 - log(_uniform(words))
 
 
 def _uniform(words: Words) -> Floats:
@@ -85,7 +85,7 @@ def _uniform(words: Words) -> Floats:
     return (bitcast(words & 0x7FFFFFFF, np.int32).astype(np.float32) + 0.5) * 2.0**-31
 
 
-def _log(x: Floats) -> Floats:
+def log(x: Floats) -> Floats:
     """To 3·10⁻⁷ and rounding: x = 2ᵉ(1 + z) with 1 + z in [√½, √2), and a minimax fit in z."""
     shifted = bitcast(x, np.int32) - _ROOT_HALF
     z = bitcast((shifted & 0x7FFFFF) + _ROOT_HALF, np.float32) - 1

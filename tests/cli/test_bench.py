@@ -69,5 +69,5 @@ def test_a_memory_cap_is_respected_and_compiled_code_is_kept(tmp_path):
 
     assert "would take about 4.2 GB" in jnn(*arguments).stderr
     for _ in ("compiling", "from the cache"):
-        assert jnn("capacity", "--units", "20", "--loads", "0.1", "--rule", "exp").stderr == ""
+        assert jnn("capacity", "--units", "20", "--loads", "0.1", "--rule", "modern").stderr == ""
     assert list((tmp_path / "compiled").glob("*advance*"))

@@ -77,7 +77,7 @@ def test_refusals(call, message):
 def test_the_automatic_engine(monkeypatch):
     nets = [
         hopfield.store(PATTERNS),
-        hopfield.dense(PATTERNS, interaction="exp"),
+        hopfield.modern(PATTERNS),
         hopfield.from_energy(three_spin, J, 8),
     ]
     assert [hopfield.choose_engine(net).name for net in nets] == ["simd", "blocked", "scan"]

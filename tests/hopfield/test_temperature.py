@@ -63,7 +63,7 @@ def assert_boltzmann(states, energy, temperature):
 @pytest.mark.parametrize(
     ("kind", "engine"),
     [(kind, "auto") for kind in NETS]
-    + [("hebb", "scan"), ("sparse", "scan"), ("sparse", "blocked"), ("degree 14", "blocked")],
+    + [("hebb", "scan"), ("sparse", "scan"), ("sparse", "blocked"), ("cubic", "blocked")],
 )
 def test_samples_follow_the_enumerated_boltzmann_distribution(kind, engine):
     build, energy = NETS[kind]

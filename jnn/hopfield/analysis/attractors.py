@@ -86,15 +86,30 @@ def _mixtures(stored: np.ndarray, states: np.ndarray, most: int) -> list[np.ndar
         m = overlaps_with(stored, rows) if probes is None else rows @ probes
         strongest = np.argsort(-abs(m), 1, kind="stable")[:, :most]
         signs = np.where(np.take_along_axis(m, strongest, 1) < 0, -1, 1)
-        members = signs[..., None].astype(np.int8) * patterns[strongest]
-        mixtures = np.sign(members.cumsum(1, np.int16)[:, ::2])
-        targets = size * centred(mixtures) if is_biased else mixtures
-        agreement = np.einsum("bkn,bn->bk", targets, rows) / size
+        state, votes, agreements = (
+            bits.pack(rows < 0),
+            np.zeros(rows.shape, np.min_scalar_type(-most - 1)),
+            [],
+        )
+        for k in range(most):
+            votes += signs[:, k, None].astype(np.int8) * patterns[strongest[:, k]]
+            if k % 2 == 0:
+                agreements.append(_overlap(bits.pack(votes < 0), state, size, is_biased))
+        agreement = np.stack(agreements, 1)
         return strongest, signs, agreement.astype(np.float32)
 
-    step = max(1, _VALUES_AT_ONCE // (most * size + len(stored)))
+    step = max(1, _VALUES_AT_ONCE // (size + len(stored)))
     parts = [of_some(states[first : first + step]) for first in range(0, len(states) or 1, step)]
     return [np.concatenate(each) for each in zip(*parts, strict=True)]
+
+
+def _overlap(targets: np.ndarray, states: np.ndarray, size: int, is_biased: bool) -> np.ndarray:
+    """Of packed rows, pair by pair; if biased, as `centred` has it."""
+    plain, a, b = (
+        1 - 2 * np.bitwise_count(w).sum(1) / size for w in (targets ^ states, targets, states)
+    )
+    a = np.where(is_biased & (abs(a) < 1), a, 0)
+    return (plain - a * b) / (1 - a * a)
 
 
 class Landscape(Record):

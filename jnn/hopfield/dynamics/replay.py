@@ -14,7 +14,7 @@ from jnn.core.checks import require_choice, require_count
 from jnn.core.devices import matmul
 from jnn.core.memory import require_memory
 from jnn.hopfield import bits
-from jnn.hopfield.exact import small_product, whole_product
+from jnn.hopfield.exact import EXACT, whole_product
 from jnn.hopfield.nets.base import with_defect
 from jnn.hopfield.rules.pseudo_inverse import gram_inverse
 from jnn.hopfield.states import checked_rows, pack_patterns
@@ -56,11 +56,12 @@ def replay(
 @partial(jax.jit, static_argnames="steps")
 def _play(patterns: Any, successors: Any, unmixing: Any, cues: jax.Array, steps: int) -> jax.Array:
     def step(states: jax.Array, _: None) -> tuple[jax.Array, jax.Array]:
-        m = small_product(states, patterns.T)
-        if unmixing is None:
+        m = matmul(states, patterns.T.astype(jnp.float32))
+        if unmixing is None and patterns.size > EXACT:
             fields = whole_product(m, successors, patterns.shape[1])
         else:
-            fields = matmul(matmul(m, unmixing), successors.astype(jnp.float32))
+            m = m if unmixing is None else matmul(m, unmixing)
+            fields = matmul(m, successors.astype(jnp.float32))
         return (jnp.where(fields < 0, np.float32(-1), 1),) * 2
 
     visited = lax.scan(step, cues, length=steps)[1].swapaxes(0, 1)

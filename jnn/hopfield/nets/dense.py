@@ -17,6 +17,8 @@ from jnn.hopfield.nets.base import Block, States
 from jnn.hopfield.nets.hebbian import ByOverlaps
 
 _EPS = float(np.finfo(np.float32).eps)
+TIE_MARGIN = 16 * _EPS
+"""Added to an exponential memory's fields, so that rounding does not break a tie."""
 
 
 class Interacting(ByOverlaps):
@@ -151,9 +153,9 @@ class Exponential(ByOverlaps):
     def local_fields(self, block: Block, summary: jax.Array, own: jax.Array) -> jax.Array:
         odds, _ = self._odds(summary)
         vote = matmul(odds, block.data.T.astype(jnp.float32)) / _sums(odds)
-        # A flip multiplies Σ exp(m) by cosh 2 − s · vote · sinh 2. Rounding must not break a tie.
+        # A flip multiplies Σ exp(m) by cosh 2 − s · vote · sinh 2.
         change = float(np.cosh(2)) - own * vote * float(np.sinh(2))
-        return -0.5 * own * jnp.log(change) + 16 * _EPS
+        return -0.5 * own * jnp.log(change) + TIE_MARGIN
 
     def energy_terms(self, states: States) -> jax.Array:
         odds, top = self._odds(self.summarize(states))

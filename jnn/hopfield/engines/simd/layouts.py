@@ -15,7 +15,7 @@ from jnn.hopfield.engines.simd import native
 from jnn.hopfield.engines.simd.native import Kernel, Scratch, aligned_empty, register_bytes
 from jnn.hopfield.exact import EXACT
 from jnn.hopfield.nets.base import Couplings
-from jnn.hopfield.nets.dense import Interacting, Polynomial, Tabulated
+from jnn.hopfield.nets.dense import Exponential, Interacting, Polynomial, Tabulated
 from jnn.hopfield.nets.hebbian import ByOverlaps, Hebbian
 from jnn.hopfield.nets.matrix import Explicit, Matrix
 from jnn.hopfield.nets.projection import Projection
@@ -55,6 +55,9 @@ def _hebbian(net: Hebbian, plan: Plan, chains: int, sweeps: int) -> Layout:
         return _hebbian_panels(net, chains)
     carried = np.int32 if dtype is np.int16 else dtype
     lanes, width = _lanes_and_width(chains, carried)
+    leaves_cores_idle = chains <= LANES * cores() // 2 and size * stored > 2**22
+    if lanes > 1 and (leaves_cores_idle or dtype is not np.int16):
+        lanes //= 2  # wide overlaps then stay in cache, too
     entries = _round_up(ceil_div(stored, 2) if dtype is np.int16 else stored, width // lanes)
     arguments = _patterns(net, entries, lanes, carried)
     cost = 2 + entries / 16 + 20 * (lanes == 1)
@@ -73,20 +76,30 @@ def _pays_to_tabulate(size: int, stored: int, chains: int, sweeps: int) -> bool:
     return by_flips < by_units and size <= _LARGEST_TABLE and stored <= _INT16
 
 
-def _dense(net: Interacting, plan: Plan, chains: int, sweeps: int) -> Layout:
+def _interacting(net: Interacting, plan: Plan, chains: int, sweeps: int) -> Layout:
+    rises, scale, precision = net.rises()
+    even, odd = rises[:-1] + rises[1:], rises[:-1] - rises[1:]
+    values = np.asarray(net.values_and_slopes()[0], float)
+    return _dense(net, chains, [even, odd, precision * (abs(even) + abs(odd)), -values], scale)
+
+
+def _exponential(net: Exponential, plan: Plan, chains: int, sweeps: int) -> Layout:
+    odds = np.exp(np.arange(-2.0 * net.size, 1, 2).clip(-600))  # subnormal numbers are slow
+    return _dense(net, chains, [odds, odds, 0 * odds, 0 * odds], None)
+
+
+def _dense(net: ByOverlaps, chains: int, columns: list[np.ndarray], scale: float | None) -> Layout:
     stored = int(net.stored)
     # A flip in any lane calls for new terms in all, which pays only while there are few.
     lanes, width = _lanes_and_width(chains if stored < 24 else 1, np.float64)
     entries = _round_up(stored, max(width, WORD) // lanes)
-    rises, scale, precision = net.rises()
-    even, odd = rises[:-1] + rises[1:], rises[:-1] - rises[1:]
-    values = np.asarray(np.asarray(net.values_and_slopes()[0]), float)
     arguments = _patterns(net, entries, lanes, np.float64) | {
-        "table": np.column_stack([even, odd, precision * (abs(even) + abs(odd)), -values]),
-        "scale": np.array([0.25 / scale]),
-        **dict.fromkeys(("odd", "rounding"), Scratch(np.float64, lanes)),
+        "table": np.column_stack(columns),
+        "scale": np.array([0.25 / (scale or 1)]),
+        **dict.fromkeys(("odd", "rounding", "top"), Scratch(np.float64, lanes)),
     }
-    return Layout(Kernel("summaries.dense", (lanes, width)), arguments, lanes, 20 + stored / 2)
+    kernel = Kernel("summaries.dense", (lanes, width, scale is None))
+    return Layout(kernel, arguments, lanes, 20 + stored / 2)
 
 
 def _patterns(net: ByOverlaps, entries: int, lanes: int, dtype: Any) -> dict[str, Any]:
@@ -126,16 +139,18 @@ def _matrix(net: Matrix, plan: Plan, chains: int, sweeps: int) -> Layout:
     if plan.update != "random":
         return _matrix_panels(weights, biases, chains)._replace(constant=constant)
     dtype = weights.dtype.type
-    lanes, width = _lanes_and_width(chains, dtype)
-    weights = _padded_columns(weights, width // lanes)
+    lanes, _ = _lanes_and_width(chains, dtype)
+    padded = _padded_columns(weights, WORD)
     arguments = {
-        "weights": weights,
-        "entries": weights.shape[1],
+        "weights": padded,
+        "entries": padded.shape[1],
+        "row_sums": weights.sum(1),
         "biases": biases,
-        "summary": Scratch(dtype, weights.shape[1] * lanes),
+        "row": Scratch(dtype, lanes),
+        "summary": Scratch(dtype, padded.shape[1] * lanes),
     }
-    kernel = Kernel("summaries.matrix", (lanes, width, dtype))
-    return Layout(kernel, arguments, lanes, 2 + net.size / 16, constant)
+    kernel = Kernel("weights.matrix", (lanes, dtype))
+    return Layout(kernel, arguments, lanes, 4 + net.size / 32, constant)
 
 
 def _sparse(net: Sparse, plan: Plan, chains: int, sweeps: int) -> Layout:
@@ -285,8 +300,9 @@ def _round_up(count: int, multiple: int) -> int:
 
 LAYOUTS: dict[type, Callable[..., Layout]] = {
     Hebbian: _hebbian,
-    Polynomial: _dense,
-    Tabulated: _dense,
+    Polynomial: _interacting,
+    Tabulated: _interacting,
+    Exponential: _exponential,
     Projection: _projection,
     Matrix: _matrix,
     Sparse: _sparse,

@@ -4,6 +4,7 @@ A summary is an array of shape (entries, lanes), which vectors of `width` run th
 many chains a vector spans a few entries, and with one chain many, so one loop serves both.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -24,9 +25,11 @@ from jnn.hopfield.engines.simd.vectors import (
     tile,
     where,
 )
-from jnn.hopfield.engines.simd.weights import weight_rules
+from jnn.hopfield.nets.dense import TIE_MARGIN
+from jnn.hopfield.noise import log
 
 Kernel = Callable[[Job], None]
+_COSH, _SINH = math.cosh(2), math.sinh(2)
 
 
 def hebbian(lanes: int, width: int, dtype: Any) -> Kernel:
@@ -66,21 +69,27 @@ def hebbian(lanes: int, width: int, dtype: Any) -> Kernel:
     return unit_by_unit(lanes, Rules(summarize, local_field, flip, measure))
 
 
-def dense(lanes: int, width: int) -> Kernel:
-    """E = −ΣF(m): 4hᵢ = Σ ξᵢ·even(m) + sᵢ·Σ odd(m), with both looked up in tables over m."""
+def dense(lanes: int, width: int, is_exponential: bool) -> Kernel:
+    """E = −ΣF(m): 4hᵢ = Σ ξᵢ·even(m) + sᵢ·Σ odd(m), with both looked up in a table over m.
+
+    Its columns are even, odd, their rounding, and −F. For E = −log Σ exp(m), both are exp(m − top),
+    where top is the largest overlap, and the field follows as in `Exponential`.
+    """
     count_overlaps = overlap_counter(lanes, WORD)
     dot, _ = _products(lanes, width, np.float64, False)
 
     @jitted
     def look_up(job: Job) -> None:
         for lane in range(lanes):
-            odd, reach = 0.0, 0.0
+            odd, reach, top = 0.0, 0.0, -job.size if is_exponential else job.size
+            for at in range(lane, job.stored * lanes * is_exponential, lanes):
+                top = max(top, job.overlaps[at])
             for at in range(lane, job.stored * lanes, lanes):
-                row = (job.overlaps[at] + job.size) // 2 * 4
+                row = 2 * (job.overlaps[at] - top) + 4 * job.size
                 job.summary[at] = job.table[row]
                 odd += job.table[row + 1]
                 reach += job.table[row + 2]
-            job.odd[lane], job.rounding[lane] = odd, reach
+            job.odd[lane], job.rounding[lane], job.top[lane] = odd, reach, top
 
     @jitted
     def summarize(job: Job) -> None:
@@ -92,6 +101,10 @@ def dense(lanes: int, width: int) -> Kernel:
         for entry in range(0, job.entries, 16):
             store(job.row, entry, _pattern_signs(job, unit, entry).astype(np.float64))
         odd = load(job.odd, 0, lanes)
+        if is_exponential:
+            own = where(negative, full(lanes, -1, np.float64), 1)
+            change = (_COSH - own * dot(job, job.row, 0) / odd * _SINH).astype(np.float32)
+            return own * log(change).astype(np.float64) * -0.5 + TIE_MARGIN
         gain = dot(job, job.row, 0) + where(negative, 0 - odd, odd) + load(job.rounding, 0, lanes)
         field = gain * job.scale[0]
         return where((gain < 0) & (field > -1e-37), -1e-37, field)  # float32 must keep the sign
@@ -110,7 +123,10 @@ def dense(lanes: int, width: int) -> Kernel:
         for lane in range(lanes):
             job.tile_totals[lane] = 0
             for at in range(lane, job.stored * lanes, lanes):
-                job.tile_totals[lane] += job.table[(job.overlaps[at] + job.size) // 2 * 4 + 3]
+                job.tile_totals[lane] += job.table[2 * (job.overlaps[at] + job.size) + 3]
+        if is_exponential:
+            logs = log(load(job.odd, 0, lanes).astype(np.float32)).astype(np.float64)
+            store(job.tile_totals, 0, 0 - load(job.top, 0, lanes) - logs)
 
     return unit_by_unit(lanes, Rules(summarize, local_field, flip, measure))
 
@@ -148,17 +164,6 @@ def projection(lanes: int, width: int) -> Kernel:
         store(job.tile_totals, 0, total)
 
     return unit_by_unit(lanes, Rules(summarize, local_field, flip, measure, rounds=True))
-
-
-def matrix(lanes: int, width: int, dtype: Any) -> Kernel:
-    """hᵢ = wᵢ·s + biasᵢ, where the summary is the state itself."""
-    dot, _ = _products(lanes, width, dtype, False)
-
-    @inlined
-    def local_field(job: Job, unit: int, negative: Vector) -> Vector:
-        return dot(job, job.weights, unit * job.entries) + job.biases[unit]
-
-    return unit_by_unit(lanes, weight_rules(lanes, dtype, local_field, mirrored=False))
 
 
 def _products(lanes: int, width: int, dtype: Any, in_pairs: bool) -> tuple[Any, Any]:

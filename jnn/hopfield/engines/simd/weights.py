@@ -1,4 +1,4 @@
-"""Kernels for nets that list their weights, whose summary is the state itself."""
+"""Unit-by-unit kernels for nets that list their weights."""
 
 from collections.abc import Callable
 from typing import Any
@@ -7,7 +7,17 @@ import numpy as np
 
 from jnn.hopfield.engines.simd.compiler import Job, Vector, inlined, jitted
 from jnn.hopfield.engines.simd.lanes import Rules, state_reader, unit_by_unit
-from jnn.hopfield.engines.simd.vectors import full, load, store, where
+from jnn.hopfield.engines.simd.tiles import WORD
+from jnn.hopfield.engines.simd.vectors import (
+    any_lane,
+    as_bits,
+    first_lane,
+    full,
+    load,
+    store,
+    trailing_zeros,
+    where,
+)
 
 
 def sparse(lanes: int, dtype: Any) -> Callable[[Job], None]:
@@ -16,7 +26,7 @@ def sparse(lanes: int, dtype: Any) -> Callable[[Job], None]:
     In int8, all weights are ±`job.magnitude[0]`. The summary then holds s and, after it, −s, and
     a neighbour's place picks the one or the other, so that nothing is multiplied.
     """
-    by_sign = dtype is np.int8
+    by_sign, negative_at = dtype is np.int8, state_reader(lanes)
 
     @inlined
     def term(job: Job, slot: int) -> Vector:
@@ -40,7 +50,56 @@ def sparse(lanes: int, dtype: Any) -> Callable[[Job], None]:
             return total.astype(np.float32) * job.magnitude[0] + job.biases[unit]
         return total + job.biases[unit]
 
-    return unit_by_unit(lanes, weight_rules(lanes, dtype, local_field, mirrored=by_sign))
+    @inlined
+    def flip(job: Job, unit: int, negative: Vector, flips: Vector) -> None:
+        spins = where(negative, full(lanes, -1, dtype), 1)
+        store(job.summary, unit * lanes, spins)
+        if by_sign:
+            store(job.summary, (job.size + unit) * lanes, 0 - spins)
+
+    @jitted
+    def summarize(job: Job) -> None:
+        for unit in range(job.size):
+            negative = negative_at(job, unit)
+            flip(job, unit, negative, negative)
+
+    measure = _measurer(lanes, local_field)
+    return unit_by_unit(lanes, Rules(summarize, local_field, flip, measure, flips_are_cheap=True))
+
+
+def matrix(lanes: int, dtype: Any) -> Callable[[Job], None]:
+    """Each chain carries Σ wᵢⱼsⱼ for all units, and a flip adds a row of weights to that."""
+    negative_at = state_reader(lanes)
+
+    @inlined
+    def local_field(job: Job, unit: int, negative: Vector) -> Vector:
+        for lane in range(lanes):
+            job.row[lane] = job.summary[lane * job.entries + unit]
+        return load(job.row, 0, lanes) + job.biases[unit]
+
+    @inlined
+    def flip(job: Job, unit: int, negative: Vector, flips: Vector) -> None:
+        downward, left = as_bits(negative).astype(np.uint32), as_bits(flips).astype(np.uint32)
+        while any_lane(left):
+            change = -2 if any_lane(downward & left & (0 - left)) else 2
+            sums = first_lane(trailing_zeros(left)) * job.entries
+            for at in range(0, job.entries, WORD):
+                row = load(job.weights, unit * job.entries + at, WORD)
+                store(job.summary, sums + at, load(job.summary, sums + at, WORD) + row * change)
+            left &= left - 1
+
+    @jitted
+    def summarize(job: Job) -> None:
+        """A state is the one of all +1, whose sums are those of the rows, after some flips."""
+        for lane in range(lanes):
+            for unit in range(job.size):
+                job.summary[lane * job.entries + unit] = job.row_sums[unit]
+        for unit in range(job.size):
+            negative = negative_at(job, unit)
+            flip(job, unit, negative, negative)
+
+    measure = _measurer(lanes, local_field)
+    return unit_by_unit(lanes, Rules(summarize, local_field, flip, measure, rounds=True))
 
 
 def levels() -> Callable[[Job], None]:
@@ -63,24 +122,8 @@ def levels() -> Callable[[Job], None]:
     return kernel
 
 
-def weight_rules(lanes: int, dtype: Any, local_field: Any, mirrored: bool) -> Rules:
+def _measurer(lanes: int, local_field: Any) -> Any:
     negative_at = state_reader(lanes)
-
-    @inlined
-    def put(job: Job, unit: int, negative: Vector) -> None:
-        spins = where(negative, full(lanes, -1, dtype), 1)
-        store(job.summary, unit * lanes, spins)
-        if mirrored:
-            store(job.summary, (job.size + unit) * lanes, 0 - spins)
-
-    @jitted
-    def summarize(job: Job) -> None:
-        for unit in range(job.size):
-            put(job, unit, negative_at(job, unit))
-
-    @inlined
-    def flip(job: Job, unit: int, negative: Vector, flips: Vector) -> None:
-        put(job, unit, negative)
 
     @jitted
     def measure(job: Job) -> None:
@@ -91,4 +134,4 @@ def weight_rules(lanes: int, dtype: Any, local_field: Any, mirrored: bool) -> Ru
             total += where(negative, pull, 0 - pull)
         store(job.tile_totals, 0, total)
 
-    return Rules(summarize, local_field, flip, measure, flips_are_cheap=True)
+    return measure
