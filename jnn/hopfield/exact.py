@@ -20,6 +20,7 @@ def divide(values: Any, divisor: Any) -> Any:
     if namespace(values) is np and not isinstance(divisor, jax.core.Tracer):
         return values / np.float32(divisor)
     spread = jnp.broadcast_to(jnp.asarray(divisor, jnp.float32), values.shape)
+    spread = jnp.where(values > 0, spread, spread)  # so that `vmap` spreads it too
     return values / lax.optimization_barrier(spread)
 
 

@@ -162,6 +162,20 @@ def test_annealing_a_sparse_net_is_the_same_under_jit_and_on_every_engine(engine
     jax.tree.map(np.testing.assert_array_equal, traced, hopfield.anneal(net, **options))
 
 
+def test_vmap_changes_no_bit_of_a_schedule_or_an_energy():
+    q = scipy.sparse.random_array((300, 300), density=0.05, random_state=1)
+    net, keys = hopfield.from_qubo(q - 2 * q.T), jax.random.split(KEY)
+
+    def run(key):
+        sampled = hopfield.sample(hopfield.store(spins(0, 7, 45)), spins(1, 12, 45), key=key)
+        return sampled, hopfield.anneal(net, key=key, restarts=3, sweeps=20)
+
+    second = jax.tree.map(lambda array: array[1], jax.vmap(run)(keys))
+    jax.tree.map(np.testing.assert_array_equal, second, run(keys[1]))
+    traced = jax.jit(lambda net: hopfield.anneal(net, key=keys[1], restarts=3, sweeps=20))(net)
+    jax.tree.map(np.testing.assert_array_equal, traced, second[1])
+
+
 @pytest.mark.parametrize("costs", [np.arange(12) * 7, np.arange(12) * 0.37])
 @pytest.mark.parametrize("engine", ["simd", "blocked"])
 def test_the_best_restart_is_judged_by_exact_energy_under_huge_penalties(costs, engine):

@@ -153,8 +153,8 @@ def _schedule(net: Couplings, sweeps: int, engine: str) -> Any:
     largest = fields.max(0) + np.float32(1e-30)  # or squares could overflow
     strengths = xp.sort(largest * xp.sqrt(((fields / largest[None]) ** 2).mean(0)))
     free = (strengths <= 1e-6 * strengths[-1]).sum()  # units that nothing pulls on
-    places = free + (net.size - free) * np.float32([0.95, 0.05])
-    ends = strengths[places.astype(np.int32).clip(0, net.size - 1)] * np.float32([0.6, 0.1])
+    places = free + (net.size - free) * np.array([19, 1]) // 20
+    ends = strengths[places.clip(0, net.size - 1)] * np.float32([0.6, 0.1])
     return _geometric(divide(ends, net.field_scale), sweeps)
 
 
