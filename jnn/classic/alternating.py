@@ -20,7 +20,7 @@ _VALUES_AT_ONCE = 2**18
 _FIRST_VARIANCE, _FIRST_NOISE = 0.1, 0.03
 _LEAST_NOISE, _LEAST_PRIOR = 1e-6, 1e-6
 """Variances, of standardised values."""
-_PROTECTED_EPOCHS = 20
+_PROTECTED_EPOCHS = 35
 _LEAST_EPOCHS = 8
 """Until then the noise may still be rising, while the error stands still."""
 
