@@ -13,10 +13,11 @@ import optax
 from jnn import hopfield, losses
 from jnn.core.memory import require_memory
 from jnn.gradients.methods import value_and_grad
+from jnn.gradients.precision import InPrecision
 from jnn.models import mlp
 from jnn.training.engine import start
 from jnn.training.fitting import fit
-from jnn.training.preparation import InPrecision, set_up
+from jnn.training.preparation import set_up
 
 _CLASSES, _INPUTS = 10, 784
 
@@ -48,7 +49,9 @@ class Job(NamedTuple):
 
 def patterns_and_cues(units: int, patterns: int, cues: int, noise: float) -> tuple[np.ndarray, ...]:
     """Random patterns, and corrupted copies of them in turn."""
-    require_memory(4 * units * (3 * patterns + 4 * cues), "the patterns and cues", "use fewer")
+    require_memory(
+        4 * units * (3 * patterns + 4 * cues), "the patterns and cues", "use fewer", on_host=True
+    )
     stored = np.random.default_rng(0).choice(np.array([-1, 1], np.float32), (patterns, units))
     clean = stored[np.arange(cues) % patterns]
     return stored, np.array(hopfield.corrupt(jax.random.key(0), clean[:, None], noise))[:, 0]
@@ -56,7 +59,9 @@ def patterns_and_cues(units: int, patterns: int, cues: int, noise: float) -> tup
 
 def classification_data(count: int, shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
     """Random inputs, with random labels of ten classes."""
-    require_memory(16 * count * float(np.prod(shape)), "the data", "use fewer examples")
+    require_memory(
+        16 * count * float(np.prod(shape)), "the data", "use fewer examples", on_host=True
+    )
     rng = np.random.default_rng(0)
     return rng.standard_normal((count, *shape), np.float32), rng.integers(_CLASSES, size=count)
 
