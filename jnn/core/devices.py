@@ -108,11 +108,11 @@ def on_host(array: T) -> T:
     return np.asarray(array) if is_on_cpu else array  # type: ignore[return-value]
 
 
-def on_device(array: Any) -> jax.Array:
-    """The way back from `on_host`, for an array that nothing will write to again."""
-    if not isinstance(array, np.ndarray | np.generic):
-        return array
-    return jax.device_put(array, may_alias=True)  # jnp.asarray would compile for each shape
+def on_device(tree: Any) -> Any:
+    """The way back from `on_host`, for arrays that nothing will write to again."""
+    if not is_concrete(tree):
+        return tree
+    return jax.device_put(tree, may_alias=True)  # jnp.asarray would compile for each shape
 
 
 def aligned(array: T, copy: bool = False) -> T:

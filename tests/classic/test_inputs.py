@@ -90,7 +90,7 @@ def test_labels_that_jax_would_change_are_refused_under_jit():
 
 
 def test_too_many_classes_for_memory_are_refused_before_any_work(monkeypatch, compilations):
-    monkeypatch.setattr(memory, "free_bytes", lambda: 4e9)
+    monkeypatch.setattr(memory, "free_bytes", lambda on_host: 4e9)
     y = np.arange(5000) % 500
     with compilations() as seen, pytest.raises(MemoryError, match="124,750 pairs of 500 classes"):
         classic.svm(np.float64(y), y)

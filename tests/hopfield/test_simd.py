@@ -133,6 +133,22 @@ def test_a_chain_is_the_same_alone_abreast_and_on_the_scan_engine(kind, update):
     jax.tree.map(np.testing.assert_array_equal, scanned, abreast)
 
 
+@pytest.mark.parametrize("weight", [1, 0.37])
+def test_reordering_a_lattice_changes_no_sample_or_annealing(weight):
+    ring = scipy.sparse.eye_array(47, k=1) + scipy.sparse.eye_array(47, k=46)
+    w = scipy.sparse.kronsum(ring + ring.T, weight * (ring + ring.T))
+    net, start = hopfield.from_weights(w), spins(0, 3, 47**2)
+
+    def both(chains, engine):
+        options = {"key": KEY, "sweeps": 20, "engine": engine}
+        sampled = hopfield.sample(net, start[:chains], temperature=2, **options).states[0]
+        return sampled, hopfield.anneal(net, restarts=chains, **options).states[0]
+
+    expected = both(1, "scan")
+    for chains in (1, 3):
+        jax.tree.map(np.testing.assert_array_equal, both(chains, "simd"), expected)
+
+
 def test_the_number_of_threads_changes_nothing(monkeypatch):
     patterns = spins(0, 100, 600)
     net, cues = hopfield.store(patterns), noisy(1, patterns, 150, 0.2)

@@ -20,6 +20,7 @@ from jnn.hopfield.engines.choice import advance
 from jnn.hopfield.engines.plans import CONVERGED, CYCLED, Chains, Plan
 from jnn.hopfield.nets.base import AnyNet, require_net
 from jnn.hopfield.nets.modern import Modern
+from jnn.hopfield.states import Shape
 
 MOST_SWEEPS = 2**30 - 1
 
@@ -77,14 +78,23 @@ def recall(
     require_net(net)
     plan = recall_plan(net, update, max_sweeps, key)
     rows, clamp, batch = net.flat_states("cues", cues, clamp)
-    if not net.is_binary and not is_concrete(net, rows):
+    if is_concrete(net, plan, rows, clamp):
+        return _recall(net, plan, Chains(rows, clamp), batch, engine, flattened(mesh))
+    if not net.is_binary:
         net, rows = _without_derivative(net, rows)
-    found = advance(net.couplings, plan, Chains(rows, clamp), engine, flattened(mesh))
-    require_valid(net, "cues", rows, batch, found)
+    return _recall_traced(net, plan, Chains(rows, clamp), batch, engine, flattened(mesh))
+
+
+def _recall(net: AnyNet, plan: Plan, cues: Chains, batch: Shape, engine: str, mesh: Any) -> Recall:
+    found = advance(net.couplings, plan, cues, engine, mesh)
+    require_valid(net, "cues", cues.states, batch, found)
     states, outcomes = found.states[:, 0], found.outcomes.reshape(batch)
     energy = energy_of(net.couplings, states, found.scaled_energy[:, 0]).reshape(batch)
     fields = states.reshape(batch + net.shape), energy, found.sweeps.reshape(batch)
-    return Recall(*map(on_device, (*fields, outcomes == CONVERGED, outcomes == CYCLED)))
+    return Recall(*on_device((*fields, outcomes == CONVERGED, outcomes == CYCLED)))
+
+
+_recall_traced = jax.jit(_recall, static_argnums=(3, 4, 5))  # or `vmap` would copy at each step
 
 
 def recall_plan(net: AnyNet, update: str | None, max_sweeps: Any, key: Any) -> Plan:

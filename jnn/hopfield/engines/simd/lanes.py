@@ -12,12 +12,16 @@ from jnn.hopfield.engines.simd.native import register_bytes
 from jnn.hopfield.engines.simd.tiles import WORD, Sweeper, hash_all, over_tiles, thresholds
 from jnn.hopfield.engines.simd.vectors import (
     any_lane,
+    arange,
+    as_bits,
     bitcast,
+    first_lane,
     full,
     load,
     load_repeated,
     store,
     tile,
+    trailing_zeros,
     where,
 )
 from jnn.hopfield.noise import SHUFFLE_ROUNDS
@@ -34,15 +38,16 @@ class Rules(NamedTuple):
     """`(job, unit, negative, flips)`: updates the summary to the unit's new states."""
     measure: Any
     """As in `Sweeper`."""
-    flips_are_cheap: bool = False
-    """Whether to make a flip of no lanes sooner than mispredict a branch."""
+    is_sparse: bool = False
+    """If so, a flip costs less than a mispredicted branch, and the order may come in runs."""
     rounds: bool = False
     """Whether flips leave rounding in the summary."""
 
 
 def unit_by_unit(lanes: int, rules: Rules) -> Callable[[Job], None]:
-    summarize, local_field, flip, measure, flips_are_cheap, rounds = rules
+    summarize, local_field, flip, measure, is_sparse, rounds = rules
     negative_at, units_per_draw = state_reader(lanes), NOISE_BUFFER // lanes
+    may_have_runs = is_sparse and lanes == 1
     wide = register_bytes() // 4  # noise is a long chain of operations, so many go together
 
     @jitted
@@ -53,22 +58,23 @@ def unit_by_unit(lanes: int, rules: Rules) -> Callable[[Job], None]:
         if job.is_thermal:
             hash_all(job, sweep, noise.CHAINS, job.tile_numbers, lanes, job.chain_words)
             hash_all(job, sweep, noise.UNITS, order, job.size, job.unit_words)
-        sign, holds = np.uint32(job.is_metropolis << 31), job.holds_units
+        holds, run = job.holds_units, 0
         for first in range(0, job.size, units_per_draw):
             count = min(units_per_draw, job.size - first)
             if job.is_thermal:
                 draw(job, sweep, first, count)
+            if may_have_runs:
+                run, count = update_runs(job, first, count, run)
             for i in range(count):
                 unit = int(order[first + i])
                 at, bit = (unit >> 5) * lanes, 1 << (unit & 31)
                 negative = (load(job.words, at, lanes) & bit) != 0
-                threshold = bitcast(load(job.thresholds, i * lanes, lanes), np.uint32)
-                threshold = bitcast(where(negative, threshold ^ sign, threshold), np.float32)
+                threshold = _signed(job, load(job.thresholds, i * lanes, lanes), negative)
                 below = local_field(job, unit, negative).astype(np.float32) < threshold
                 if holds:
                     below = where((load(job.held, at, lanes) & bit) != 0, negative, below)
                 flips = below ^ negative
-                if flips_are_cheap or any_lane(flips):
+                if is_sparse or any_lane(flips):
                     # The words change after the sweep, or each unit would wait for the last.
                     flipped = load(job.flipped, at, lanes)
                     store(job.flipped, at, where(flips, flipped | bit, flipped))
@@ -83,6 +89,34 @@ def unit_by_unit(lanes: int, rules: Rules) -> Callable[[Job], None]:
         store(job.moved, 0, moved)
         if job.is_synchronous or (rounds and sweep % 16 == 15):
             summarize(job)
+
+    @jitted
+    def update_runs(job: Job, first: int, count: int, run: int) -> tuple[int, int]:
+        """For a single chain, lanes can span a run of units without weights among them.
+
+        Gives the next run, and the count of units that are left to update one by one.
+        """
+        if not job.has_runs or job.holds_units:
+            return run, count
+        start = first
+        while start < first + count:
+            length = job.run_ends[run] - start
+            for i in range(length):
+                unit = job.order[start + i]
+                job.run_states[i] = job.words[unit >> 5] >> (unit & 31)
+                store(job.short_row, i, local_field(job, unit, None).astype(np.float32))
+            negative = (load(job.run_states, 0, WORD) & 1) != 0
+            threshold = _signed(job, load(job.thresholds, start - first, WORD), negative)
+            changes = (load(job.short_row, 0, WORD) < threshold) ^ negative
+            flips = as_bits(changes & (arange(WORD) < length))
+            while any_lane(flips):
+                i = first_lane(trailing_zeros(flips))
+                unit = job.order[start + i]
+                job.flipped[unit >> 5] |= 1 << (unit & 31)
+                flip(job, unit, (load(job.run_states, i, 1) & 1) == 0, None)
+                flips &= flips - 1
+            start, run = start + length, run + 1
+        return run, 0
 
     @inlined
     def draw(job: Job, sweep: int, first: int, count: int) -> None:
@@ -105,6 +139,13 @@ def unit_by_unit(lanes: int, rules: Rules) -> Callable[[Job], None]:
                     ]
 
     return over_tiles(Sweeper(summarize, sweep_tile, measure, write_fields))
+
+
+@inlined
+def _signed(job: Job, thresholds: Vector, negative: Vector) -> Vector:
+    """Metropolis' thresholds change sign with the unit's state."""
+    bits, sign = bitcast(thresholds, np.uint32), np.uint32(job.is_metropolis << 31)
+    return bitcast(where(negative, bits ^ sign, bits), np.float32)
 
 
 def state_reader(lanes: int) -> Any:

@@ -163,9 +163,9 @@ def _sparse(net: Sparse, plan: Plan, chains: int, sweeps: int) -> Layout:
     before = np.concatenate([[0], kept.cumsum()])
     starts = 4 * before[np.asarray(net.starts) * np.int64(weights.shape[1] // 4)]
     weights, neighbours = (array.compress(kept, 0).ravel() for array in (fours, listed))
-    order = unit_order(net, plan)
+    order, ends = unit_order(net, plan), np.zeros(1, np.int64)
     if sweeps >= _SWEEPS_TO_REORDER and plan.update in ("sequential", "grouped"):
-        order[: net.size] = _by_level(order, starts, neighbours)
+        order[: net.size], ends = _by_level(order, starts, neighbours)
     sizes = abs(weights)
     magnitude = sizes.max(initial=0, keepdims=True)
     is_one_size = ((sizes == magnitude) | (sizes == 0)).all()
@@ -177,6 +177,8 @@ def _sparse(net: Sparse, plan: Plan, chains: int, sweeps: int) -> Layout:
     arguments = {
         "starts": starts,
         "order": order,
+        "run_ends": ends,
+        "has_runs": 1 < len(ends) < net.size / 4,
         "neighbours": neighbours.astype(np.uint32) * np.uint32(lanes),
         "weights": weights,
         "magnitude": magnitude,
@@ -195,12 +197,21 @@ def unit_order(net: Couplings, plan: Plan) -> np.ndarray:
     return order
 
 
-def _by_level(order: np.ndarray, starts: np.ndarray, neighbours: np.ndarray) -> np.ndarray:
-    """An order with the same result. Within a level it is by degree, so loop lengths repeat."""
+def _by_level(
+    order: np.ndarray, starts: np.ndarray, neighbours: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """An order with the same result, and the ends of its runs of up to 32 uncoupled units.
+
+    Within a level it is by degree, so that the lengths of loops repeat.
+    """
     levels, degrees = np.zeros(len(starts) - 1, np.int64), np.diff(starts)
     graph = {"order": order, "starts": starts, "neighbours": neighbours, "levels": levels}
     native.run(Kernel("weights.levels", ()), graph | {"size": len(levels), "window": 2**13}, 1, 0)
-    return np.argsort(levels * 256 + (degrees // 4).clip(max=255), kind="stable")
+    order = np.argsort(levels * 256 + (degrees // 4).clip(max=255), kind="stable")
+    places, counts = np.arange(len(order)), np.bincount(levels)
+    within = places - np.repeat(counts.cumsum() - counts, counts)
+    begins_run = (within % WORD == 0) | (places % NOISE_BUFFER == 0)
+    return order, np.append(places[begins_run][1:], len(order))
 
 
 def _joined_planes(net: Explicit) -> tuple[np.ndarray, np.ndarray, float]:
@@ -263,7 +274,7 @@ def _panels(
         if not lost[0]:
             break
     tiles = cores() * ceil_div(chains, 128 * cores())
-    tile, log_size = ceil_div(chains, tiles), 2 ** (2 * size).bit_length()
+    tile, log_size = ceil_div(chains, tiles), 2 ** (2 * size - 1).bit_length()
     biases = np.pad(biases.astype(float), (0, panels * width - size))
     cuts = np.ceil(-biases).clip(-(2**30), 2**30) if exact is np.int32 else -biases
     arguments = {
@@ -274,6 +285,7 @@ def _panels(
         "seen": Scratch(np.int64, panels * tile),
         **dict.fromkeys(("logged", "logged_before"), Scratch(np.int64, tile)),
         "line": 64 // np.dtype(dtype).itemsize,
+        "ways": Scratch(partial, 8 * 16 * width),
         "log_size": log_size,
         "log_units": Scratch(np.uint32, tile * log_size),
         "log_changes": Scratch(partial, tile * log_size),

@@ -8,6 +8,7 @@ import contextlib
 import ctypes
 import hashlib
 import importlib
+import math
 import os
 import tempfile
 import threading
@@ -33,6 +34,7 @@ _UNINTERRUPTED_COST = 4e8
 
 _POOL = futures.ThreadPoolExecutor(cores(), "jnn-simd")  # starts no thread until it is used
 _COMPILING = threading.Lock()
+_UNUSED = (ctypes.c_int64 * 1)()  # Numba's convention has places for a result and for an error
 
 
 class Scratch(NamedTuple):
@@ -50,7 +52,7 @@ class Kernel(NamedTuple):
 
 def aligned_empty(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
     """On a cache line's boundary, where vectors load fastest and JAX adopts it without a copy."""
-    raw = np.empty(np.dtype(dtype).itemsize * _count(shape) + _ALIGNMENT, np.uint8)
+    raw = np.empty(np.dtype(dtype).itemsize * math.prod(shape) + _ALIGNMENT, np.uint8)
     return np.ndarray(shape, dtype, raw, -_address(raw) % _ALIGNMENT)
 
 
@@ -65,8 +67,14 @@ def run(kernel: Kernel, arguments: dict[str, Any], tasks: int, cost: float) -> N
     dtypes = tuple([getattr(value, "dtype", None) for value in arguments.values()])
     function = _loaded(kernel, tuple(arguments), dtypes)
 
+    entries, scratch, needed = _laid_out(arguments)
+
     def work() -> None:
-        _call(function, arguments)
+        memory = np.zeros(needed + _ALIGNMENT, np.uint8)
+        table, start = (ctypes.c_int64 * len(entries))(*entries), _address(memory)
+        for place in scratch:
+            table[place] += start + -start % _ALIGNMENT
+        function(_UNUSED, _UNUSED, table)
 
     threads = max(1, min(cores(), tasks, int(cost / _COST_PER_THREAD)))
     # A long run is left to the pool, so that this thread can hear Ctrl-C.
@@ -80,9 +88,11 @@ def run(kernel: Kernel, arguments: dict[str, Any], tasks: int, cost: float) -> N
                 other.result()
     finally:
         counter[1] = 1
+        futures.wait([other for other in others if not other.cancel()])  # they use the arrays
 
 
-def _call(function: Callable[..., int], arguments: dict[str, Any]) -> None:
+def _laid_out(arguments: dict[str, Any]) -> tuple[list[int], list[int], int]:
+    """The kernel's table, which of its entries point into scratch memory, and the size of that."""
     entries: list[int] = []
     scratch, needed = [], 0
     for value in arguments.values():
@@ -92,21 +102,12 @@ def _call(function: Callable[..., int], arguments: dict[str, Any]) -> None:
             needed += -(-value.length * np.dtype(value.dtype).itemsize // _ALIGNMENT) * _ALIGNMENT
         else:
             entries.append(_address(value) if type(value) is np.ndarray else value)
-    memory = np.zeros(needed + _ALIGNMENT, np.uint8)
-    start = -(-_address(memory) // _ALIGNMENT) * _ALIGNMENT
-    for place in scratch:
-        entries[place] += start
-    unused = (ctypes.c_int64 * 1)()  # Numba's convention: places for a result and for an error
-    function(unused, unused, (ctypes.c_int64 * len(entries))(*entries))
+    return entries, scratch, needed
 
 
 def _address(array: np.ndarray) -> int:
     assert array.flags.c_contiguous
     return array.ctypes.data
-
-
-def _count(shape: tuple[int, ...]) -> int:
-    return int(np.multiply.reduce(shape, dtype=np.int64))
 
 
 @cache

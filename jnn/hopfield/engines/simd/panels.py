@@ -86,25 +86,36 @@ def flip_by_flip(width: int, partial: Any, exact: Any, is_hebbian: bool) -> Kern
             for chain in range(job.tile):
                 caught_up(job, chain, panel, job.logged[chain])
 
-    @inlined
-    def log_flip(job: Job, chain: int, entry: int, unit: int, change: int) -> None:
-        at = chain * job.log_size + (entry & (job.log_size - 1))
-        job.log_units[at], job.log_changes[at] = unit, change
-
     @jitted
     def begin_from_rows(job: Job) -> None:
-        """A state is the one of all +1, whose fields are the row sums, after some flips."""
-        for chain in range(job.tile):
-            entry = 0
-            for unit in range(job.size):
-                log_flip(job, chain, entry, unit, -2)
-                entry += job.words[chain * job.chain_step + (unit >> 5)] >> (unit & 31) & 1
-            job.logged[chain] = entry
-            for panel in range(job.panels):
+        """A state is the one of all +1, whose fields are the row sums, after some flips.
+
+        The 16 ways in which four units can flip are added up once for the whole tile.
+        """
+        for panel in range(job.panels):
+            for chain in range(job.tile):
                 visit = panel * job.tile + chain
-                job.seen[visit] = 0
+                job.seen[visit] = job.logged[chain] = 0
                 store(job.fields, visit * width, load(job.row_sums, panel * width, width))
-        catch_up_all(job)
+            for word in range(job.word_count):
+                for place in range(min(WORD, job.size - word * WORD)):
+                    row = load(job.table, (panel * job.size + word * WORD + place) * width, width)
+                    flip, first, bit = row.astype(partial) * -2, place // 4 * 16, 1 << place % 4
+                    for way in range(first, first + bit):
+                        store(
+                            job.ways, (way + bit) * width, load(job.ways, way * width, width) + flip
+                        )
+                for chain in range(job.tile):
+                    flips, change = (
+                        job.words[chain * job.chain_step + word],
+                        full(width, 0, partial),
+                    )
+                    for four in range(WORD // 4):
+                        change += load(
+                            job.ways, (16 * four + (flips >> 4 * four & 15)) * width, width
+                        )
+                    at = (panel * job.tile + chain) * width
+                    store(job.fields, at, load(job.fields, at, width) + change.astype(exact))
 
     @jitted
     def begin_from_patterns(job: Job) -> None:
@@ -192,7 +203,9 @@ def flip_by_flip(width: int, partial: Any, exact: Any, is_hebbian: bool) -> Kern
                 entry = job.logged[chain]
                 while any_lane(flips):
                     place = _lowest(flips)
-                    log_flip(job, chain, entry, first + place, _change_to(job, at, place))
+                    slot = chain * job.log_size + (entry & (job.log_size - 1))
+                    job.log_units[slot] = first + place
+                    job.log_changes[slot] = _change_to(job, at, place)
                     entry += 1
                     flips &= flips - 1
                 job.logged[chain] = entry

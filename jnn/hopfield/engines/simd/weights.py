@@ -64,7 +64,7 @@ def sparse(lanes: int, dtype: Any) -> Callable[[Job], None]:
             flip(job, unit, negative, negative)
 
     measure = _measurer(lanes, local_field)
-    return unit_by_unit(lanes, Rules(summarize, local_field, flip, measure, flips_are_cheap=True))
+    return unit_by_unit(lanes, Rules(summarize, local_field, flip, measure, is_sparse=True))
 
 
 def matrix(lanes: int, dtype: Any) -> Callable[[Job], None]:
