@@ -70,9 +70,12 @@ def unit_by_unit(lanes: int, rules: Rules) -> Callable[[Job], None]:
                 at, bit = (unit >> 5) * lanes, 1 << (unit & 31)
                 negative = (load(job.words, at, lanes) & bit) != 0
                 threshold = _signed(job, load(job.thresholds, i * lanes, lanes), negative)
+                if holds:  # by thresholds, since a mask that crosses a branch is slow on AVX2
+                    out_of_reach = where(negative, full(lanes, np.inf, np.float32), -np.inf)
+                    threshold = where(
+                        (load(job.held, at, lanes) & bit) != 0, out_of_reach, threshold
+                    )
                 below = local_field(job, unit, negative).astype(np.float32) < threshold
-                if holds:
-                    below = where((load(job.held, at, lanes) & bit) != 0, negative, below)
                 flips = below ^ negative
                 if is_sparse or any_lane(flips):
                     # The words change after the sweep, or each unit would wait for the last.
