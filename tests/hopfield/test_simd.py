@@ -1,5 +1,6 @@
 """The CPU engine: each kernel, each width of number on both sides of its bound, and its cache."""
 
+import dataclasses
 import os
 import signal
 import subprocess
@@ -147,6 +148,17 @@ def test_reordering_a_lattice_changes_no_sample_or_annealing(weight):
     expected = both(1, "scan")
     for chains in (1, 3):
         jax.tree.map(np.testing.assert_array_equal, both(chains, "simd"), expected)
+
+
+def test_a_stack_of_nets_or_a_stray_index_never_reaches_a_kernel():
+    patterns, w = spins(0, 2, 40), hebb(spins(0, 2, 40))
+    sparse = hopfield.from_weights(scipy.sparse.csr_array(w))
+    nets = [hopfield.store(patterns, rule) for rule in ("hebb", "pseudo_inverse", "storkey")]
+    broken = [jax.tree.map(lambda array: np.stack([array]), net) for net in (*nets, sparse)]
+    stray = dataclasses.replace(sparse.couplings, neighbours=sparse.couplings.neighbours + 1)
+    for net in (*broken, dataclasses.replace(sparse, couplings=stray)):
+        with pytest.raises(ValueError, match="do not fit one net of 40 units"):
+            hopfield.recall(net, patterns)
 
 
 def test_the_number_of_threads_changes_nothing(monkeypatch):

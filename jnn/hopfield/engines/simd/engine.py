@@ -11,6 +11,7 @@ from jnn.hopfield import bits, noise
 from jnn.hopfield.bits import WORD, ceil_div
 from jnn.hopfield.engines.plans import INVALID, Advanced, Chains, Plan
 from jnn.hopfield.engines.simd import layouts, native
+from jnn.hopfield.engines.simd.bounds import require_well_formed
 from jnn.hopfield.engines.simd.native import Scratch
 from jnn.hopfield.exact import as_pair
 from jnn.hopfield.nets.base import Couplings, Energy
@@ -44,6 +45,7 @@ def advance(net: Couplings, plan: Plan, chains: Chains) -> Advanced:
 
 
 def _advance_into(out: Advanced, net: Couplings, plan: Plan, chains: Chains) -> None:
+    require_well_formed(net, chains.states.shape[1])
     count, stops = len(chains.states), _flat(plan.stops, np.int32)
     sweeps = int(stops[-1]) - int(plan.first_sweep)
     layout = layouts.LAYOUTS[type(net)](net, plan, max(count, plan.whole_batch), sweeps)

@@ -221,9 +221,10 @@ def _joined_planes(net: Explicit) -> tuple[np.ndarray, np.ndarray, float]:
     if len(planes) == 1:
         return planes[0], biases[0], constant
     weights, biases = planes.sum(0, float), biases.sum(0, float)
-    # A net that was made under `jit` always has two planes.
-    needless = planes.shape[1:] == (net.size,) * 2 and (abs(weights).sum(1) + abs(biases)).max()
-    dtype = np.float32 if needless is not False and needless < EXACT // 2 else np.float64
+    # A matrix that was made under `jit` has two planes, whether it needs them or not.
+    is_matrix = isinstance(net, Matrix)
+    fits = is_matrix and (abs(weights).sum(1) + abs(biases)).max() < EXACT // 2
+    dtype = np.float32 if fits else np.float64
     return weights.astype(dtype), biases.astype(dtype), constant
 
 
