@@ -36,8 +36,12 @@ def find_layout(
     width = Counter(len(row.cells) for row in below or [top]).most_common(1)[0][0]
 
     names: Row | None = None
-    if header is not False and len(top.cells) == width - 1 > 1 and _start_with_row_names(below):
+    lacks_a_cell = header is not False and len(top.cells) == width - 1 > 1
+    alone_lacks_it = lacks_a_cell and all(len(r.cells) == width and r.cells[-1] for r in below)
+    if lacks_a_cell and (_start_with_row_names(below) or (header and alone_lacks_it)):
         names = Row(top.number, ["", *top.cells])  # R gives the row names no heading
+    elif alone_lacks_it and all(map(is_number, top.cells)):
+        _refuse_as_ambiguous(path, top)  # or a row of data whose last cell is missing
     elif header is not False and above and (commented := _commented_header(above[-1], top, below)):
         names, above, below = commented, above[:-1], [top, *below]
     elif header or (header is None and _is_header(path, top, below)):

@@ -93,6 +93,14 @@ def test_headers(tmp_path, text, names, rows):
     assert (table.names, len(table.rows)) == (names, rows)
 
 
+def test_numbers_one_cell_short_above_fractions_need_the_option(tmp_path):
+    text = "142,144,147\n9.4,0,1,0\n9.5,2,0,1\n9.6,0,3,1\n"
+    with pytest.raises(ValueError, match="may be a header or data"):
+        read(tmp_path, text)
+    assert read(tmp_path, text, header=True)["144"].tolist() == [1, 0, 3]
+    assert read(tmp_path, text, header=False)["1"].tolist() == [142, 9.4, 9.5, 9.6]
+
+
 def test_a_first_row_that_could_be_either_needs_the_option(tmp_path):
     text = spectra("0.5,0.25,rare\n")
     with pytest.raises(ValueError, match=r"row 1 .*rare.* --header or --no-header"):
