@@ -32,6 +32,11 @@ def on_host(leaf: Any) -> np.ndarray:
     return array.astype(np.complex128 if array.dtype.kind == "c" else np.float64, copy=False)
 
 
+def own_copy(leaf: Any) -> Any:
+    """JAX remembers a traced NumPy array's dtype by its identity, whatever the 64-bit mode."""
+    return leaf.copy() if isinstance(leaf, np.ndarray) else leaf
+
+
 def require_concrete(tree: Any) -> None:
     if not is_concrete(tree):
         raise ValueError("a gradient check needs real values, so call it outside jit and vmap")
@@ -78,7 +83,7 @@ class Arguments:
 
         def filled(path: str, original: Any) -> Any:
             if path not in self.inexact or not (path in leaves or hasattr(original, "dtype")):
-                return original
+                return own_copy(original)
             return like(original, leaves[path] if path in leaves else convert(original))
 
         plain = self._structure.unflatten([filled(*item) for item in self.leaves.items()])

@@ -9,7 +9,14 @@ import jax.numpy as jnp
 import numpy as np
 
 from jnn.core.tables import by_path
-from jnn.gradients.arguments import Arguments, Leaves, is_inexact, on_host, require_concrete
+from jnn.gradients.arguments import (
+    Arguments,
+    Leaves,
+    is_inexact,
+    on_host,
+    own_copy,
+    require_concrete,
+)
 from jnn.gradients.calls import Cast, at_best_precision
 from jnn.gradients.formats import FLOAT64, eps_of
 from jnn.gradients.loss_adapters import unwrapped
@@ -101,6 +108,7 @@ class _Problem:
         trace: bool,
     ) -> None:
         self.x64 = jax.enable_x64.value
+        params, x, y, context = jax.tree.map(own_copy, (params, x, y, context))
         params, x, y = jax.tree.map(lambda a: cast(a) if is_inexact(a) else a, (params, x, y))
         self.objective, self._batch = checked_problem(model, loss, params, x, y, l2, context)
         self._params, self._x = Arguments(params), Arguments({_INPUT: self._batch.x})

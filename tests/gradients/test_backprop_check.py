@@ -206,5 +206,10 @@ def test_a_layer_that_cannot_run_in_float64():
         def backward(self, params, saved, delta):
             return {}, delta
 
-    assert check(jnn.Sequential(jnn.Dense(4), Blur(), jnn.Dense(3))).ok
+    # Whatever JAX remembers of the labels from one precision must not reach the other.
+    labels = LABELS.copy()
+    for dtype in (np.int64, np.int32):
+        with jax.enable_x64(dtype is np.int64):
+            held = jax.make_jaxpr(lambda z: z + labels)(np.zeros(8, np.float32))
+        assert check(jnn.Sequential(jnn.Dense(4), Blur(), jnn.Dense(3)), y=labels).ok, held
     assert check(jnn.Sequential(jnn.Dense(4), Forgetful(), Blur())).culprit == "01_forgetful"
