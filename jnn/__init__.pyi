@@ -13,12 +13,12 @@ from .core.timing import Timing as Timing
 from .core.timing import measure as measure
 from .equilibrium import Equilibrium as Equilibrium
 from .equilibrium import Relaxation as Relaxation
-from .gradients.backprop_check import check_backprop as check_backprop
-from .gradients.checker import check_gradient as check_gradient
-from .gradients.inside import alignment as alignment
-from .gradients.inside import signals as signals
-from .gradients.methods import value_and_grad as value_and_grad
-from .gradients.reports import Report as Report
+from .gradients.checker.backprop_check import check_backprop as check_backprop
+from .gradients.checker.gradient_check import check_gradient as check_gradient
+from .gradients.checker.reports import Report as Report
+from .gradients.diagnostics import alignment as alignment
+from .gradients.diagnostics import signals as signals
+from .gradients.objective import value_and_grad as value_and_grad
 from .layers.activations import GELU as GELU
 from .layers.activations import Activation as Activation
 from .layers.activations import Identity as Identity
@@ -68,12 +68,12 @@ from .models import transformer as transformer
 from .storage import load as load
 from .storage import save as save
 from .training.comparison import compare_methods as compare_methods
+from .training.evaluation import evaluate as evaluate
+from .training.evaluation import predict as predict
 from .training.fitting import fit as fit
-from .training.metrics import evaluate as evaluate
-from .training.metrics import predict as predict
+from .training.method_comparison import MethodComparison as MethodComparison
 from .training.runs import DivergedError as DivergedError
 from .training.runs import Run as Run
-from .training.studies import MethodComparison as MethodComparison
 from .training.sweeps import Sweep as Sweep
 from .training.sweeps import sweep as sweep
 

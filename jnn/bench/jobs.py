@@ -13,15 +13,15 @@ import scipy.sparse
 
 from jnn import hopfield, losses
 from jnn.core.memory import require_memory
-from jnn.gradients.methods import value_and_grad
-from jnn.gradients.precision import InPrecision
+from jnn.gradients.mixed_precision import MixedPrecision
+from jnn.gradients.objective import value_and_grad
 from jnn.layers.attention import Attention
 from jnn.layers.base import Layer
 from jnn.layers.containers import Sequential
 from jnn.layers.convolution import Conv
 from jnn.models import mlp
-from jnn.training.engine import start
 from jnn.training.fitting import fit
+from jnn.training.loop import initial_state
 from jnn.training.preparation import set_up
 
 _CLASSES, _INPUTS = 10, 784
@@ -132,7 +132,7 @@ def in_dtype(model: Layer, x: np.ndarray, dtype: str) -> tuple[Layer, Any, np.nd
         wanted = np.float64 if dtype == "float64" else np.float32
         return np.asarray(array, wanted if array.dtype.kind == "f" else None)
 
-    model = InPrecision(model, dtype) if dtype == "bfloat16" else model
+    model = MixedPrecision(model, dtype) if dtype == "bfloat16" else model
     return model, jax.tree.map(stored, model.init(jax.random.key(0), x)), stored(x)
 
 
@@ -185,7 +185,9 @@ def _training(sizes: Sizes, dtype: str) -> Job:
 
     def epoch(x: Any, y: Any) -> Any:
         data = setup.data._replace(training=setup.data.training._replace(x=x, y=y))  # type: ignore[union-attr]
-        return setup.trainer.epoch(start(setup.trainer, key, {}, None, x[: sizes.batch]), data)
+        return setup.trainer.epoch(
+            initial_state(setup.trainer, key, {}, None, x[: sizes.batch]), data
+        )
 
     train = partial(fit, *problem, key=key, epochs=1, batch_size=sizes.batch, progress=False)
     return Job(f"{name}, {sizes.steps} steps", train, (x, y), lambda _: operations, program=epoch)

@@ -16,7 +16,7 @@ from jax.typing import ArrayLike
 from jnn import losses
 from jnn.bench.jobs import Job, Sizes, in_dtype
 from jnn.core.arrays import jax_ready
-from jnn.gradients.methods import value_and_grad
+from jnn.gradients.objective import value_and_grad
 from jnn.layers.base import Layer
 from jnn.layers.context import Context
 from jnn.training.fitting import fit

@@ -10,8 +10,8 @@ from jnn.boltzmann.energies import draw_spins, random_words
 from jnn.boltzmann.likelihoods import MachineLayer, MeanOutput, PseudoLikelihood, pseudo_loss
 from jnn.core.checks import require_count
 from jnn.core.memory import require_memory
-from jnn.gradients.loss_adapters import unwrapped
-from jnn.gradients.methods import Batch, Objective
+from jnn.gradients.loss_adapters import unwrap_loss
+from jnn.gradients.objective import Batch, Objective
 from jnn.hopfield import noise
 from jnn.layers.base import Layer, Params
 from jnn.methods.base import Gradient, Method
@@ -77,27 +77,27 @@ class ContrastiveDivergence(Method):
     def gradient(
         self, objective: Objective, params: Params, batch: Batch, state: Any, key: jax.Array
     ) -> Gradient:
-        if not isinstance(unwrapped(objective.loss), MeanOutput):
+        if not isinstance(unwrap_loss(objective.loss), MeanOutput):
             raise ValueError("ContrastiveDivergence follows the likelihood; use jnn.boltzmann.loss")
         model: Any = objective.model
         energy, v = model.energy(params), model.spins(params, batch.x)
-        shares = _equal(v) if batch.weights is None else batch.weights.astype(v.dtype)
+        shares = _uniform_weights(v) if batch.weights is None else batch.weights.astype(v.dtype)
         side = energy.transposed() if self.collapsed else energy
-        chains = self._advanced(side, state if self.persistent else v, key)
-        dreams = side.statistics(
-            chains, _equal(chains) * shares.sum() if self.persistent else shares
+        chains = self._advance_chains(side, state if self.persistent else v, key)
+        negative_phase = side.statistics(
+            chains, _uniform_weights(chains) * shares.sum() if self.persistent else shares
         )
-        dreams = dreams.transposed() if self.collapsed else dreams
-        d_params = model.learning_rule(params, energy.statistics(v, shares), dreams)
+        negative_phase = negative_phase.transposed() if self.collapsed else negative_phase
+        d_params = model.learning_rule(params, energy.statistics(v, shares), negative_phase)
 
         if type(model) is PseudoLikelihood:
             words = random_words(noise.seed_of(key, "CD", salt=1), 0, (1, len(v)))
             outputs = pseudo_loss(energy, v, ((words >> 8) % energy.visible).astype(np.int32))
         else:
-            outputs = batch.through(model, params)[0]
+            outputs = batch.forward(model, params)[0]
         return Gradient(outputs, d_params, chains if self.persistent else None)
 
-    def _advanced(self, side: Any, chains: jax.Array, key: jax.Array) -> jax.Array:
+    def _advance_chains(self, side: Any, chains: jax.Array, key: jax.Array) -> jax.Array:
         if not self.collapsed:
             return side.gibbs(chains, key, self.sweeps)
         seed, betas = noise.seed_of(key, "CD"), np.ones(side.visible, chains.dtype)
@@ -108,5 +108,5 @@ class ContrastiveDivergence(Method):
         return jax.lax.fori_loop(0, self.sweeps, sweep, chains)
 
 
-def _equal(rows: jax.Array) -> jax.Array:
+def _uniform_weights(rows: jax.Array) -> jax.Array:
     return jnp.full(len(rows), 1 / len(rows), rows.dtype)

@@ -48,7 +48,7 @@ class BoltzmannEnergy(Record, ABC):
         """Σ share · ⟨−∂E/∂θ⟩ over the rows of `v`, with the hidden units averaged out."""
 
     @abstractmethod
-    def flip_costs(self, v: Visible, units: Int[Array, "turns batch"]) -> jax.Array:
+    def flip_energy_changes(self, v: Visible, units: Int[Array, "turns batch"]) -> jax.Array:
         """How F changes if one unit of each row flips, for each of some turns: (turns, batch)."""
 
     @abstractmethod
@@ -56,7 +56,7 @@ class BoltzmannEnergy(Record, ABC):
         """The visible units after some sweeps of Gibbs sampling."""
 
     @abstractmethod
-    def substituted(self, scale: float, shift: float) -> Self:
+    def change_variables(self, scale: float, shift: float) -> Self:
         """The parameters for units u, where s = scale·u + shift. E changes by a constant."""
 
     @abstractmethod
@@ -87,7 +87,7 @@ class Restricted(BoltzmannEnergy):
         h = jnp.tanh(self.hidden_fields(v)) * shares[:, None]
         return type(self)(matmul(h.T, v).T, matmul(shares, v), h.sum(0))
 
-    def flip_costs(self, v: Visible, units: jax.Array) -> jax.Array:
+    def flip_energy_changes(self, v: Visible, units: jax.Array) -> jax.Array:
         fields = self.hidden_fields(v)
         before = log_2cosh(fields)
 
@@ -137,7 +137,7 @@ class Restricted(BoltzmannEnergy):
         _, (columns, free_energies) = lax.scan(update, start, units)
         return columns.T, free_energies
 
-    def substituted(self, scale: float, shift: float) -> Self:
+    def change_variables(self, scale: float, shift: float) -> Self:
         w, a, b = self.weights, self.visible_bias, self.hidden_bias
         return type(self)(
             scale**2 * w, scale * (a + shift * w.sum(1)), scale * (b + shift * w.sum(0))
@@ -165,7 +165,7 @@ class FullyVisible(BoltzmannEnergy):
     def statistics(self, v: Visible, shares: PerExample) -> Self:
         return type(self)(0.5 * matmul(v.T, v * shares[:, None]), matmul(shares, v))
 
-    def flip_costs(self, v: Visible, units: jax.Array) -> jax.Array:
+    def flip_energy_changes(self, v: Visible, units: jax.Array) -> jax.Array:
         costs = 2 * v * (matmul(v, self.weights) + self.visible_bias[None])
         return jnp.take_along_axis(costs.T, units, 0)
 
@@ -177,7 +177,7 @@ class FullyVisible(BoltzmannEnergy):
         chains = hopfield.sample(net, v, key=key, temperature=1.0, sweeps=sweeps, clamp=clamp)
         return chains.states.astype(v.dtype)
 
-    def substituted(self, scale: float, shift: float) -> Self:
+    def change_variables(self, scale: float, shift: float) -> Self:
         w = self.weights
         return type(self)(scale**2 * w, scale * (self.visible_bias + shift * w.sum(1)))
 

@@ -10,8 +10,8 @@ from jnn.boltzmann.energies import BoltzmannEnergy, Restricted, Visible, draw_sp
 from jnn.core.devices import tuning_for
 from jnn.hopfield import noise
 
-MOST_TERMS = 2**32
-_MOST_UNITS = 26
+MAX_TERMS = 2**32
+_MAX_UNITS = 26
 
 
 def terms(visible: int, hidden: int) -> int:
@@ -20,7 +20,7 @@ def terms(visible: int, hidden: int) -> int:
 
 
 def can_enumerate(visible: int, hidden: int) -> bool:
-    return min(visible, hidden or visible) <= _MOST_UNITS and terms(visible, hidden) <= MOST_TERMS
+    return min(visible, hidden or visible) <= _MAX_UNITS and terms(visible, hidden) <= MAX_TERMS
 
 
 def require_enumerable(visible: int, hidden: int, fix: str) -> None:

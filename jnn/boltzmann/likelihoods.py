@@ -122,7 +122,7 @@ def pseudo_loss(energy: BoltzmannEnergy, v: jax.Array, units: Any = None) -> Per
     """The negative log pseudo-likelihood or, from some `units` of each row, an estimate of it."""
     if units is None:
         units = jnp.broadcast_to(jnp.arange(energy.visible)[:, None], v.T.shape)
-    return jax.nn.softplus(-energy.flip_costs(v, units)).mean(0) * energy.visible
+    return jax.nn.softplus(-energy.flip_energy_changes(v, units)).mean(0) * energy.visible
 
 
 class MeanOutput(Loss):

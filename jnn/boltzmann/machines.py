@@ -140,7 +140,7 @@ class BoltzmannMachine(Record):
         """F(v) = −log Σₕ exp(−E(v, h)) for each example. It is low for those that are likely."""
         rows, batch = self._rows("x", x)
         found = _by_tiles(type(self.spins).free_energy, self.spins, rows)
-        return found.reshape(batch) - self._energy_when_off()
+        return found.reshape(batch) - self._energy_offset()
 
     def transform(self, x: Any) -> Float[Array, "... hidden"]:
         """The learned features: each hidden unit's probability of being on, given an example."""
@@ -153,7 +153,7 @@ class BoltzmannMachine(Record):
         """The exact log Z, by a sum over all states of the smaller side."""
         fix = "use estimate_log_partition(key=...)"
         enumeration.require_enumerable(self.spins.visible, self.hidden, fix)
-        return _log_partition(self.spins) + self._energy_when_off()
+        return _log_partition(self.spins) + self._energy_offset()
 
     def estimate_log_partition(
         self, *, key: Array, chains: int = 128, sweeps: int = 5000
@@ -170,8 +170,8 @@ class BoltzmannMachine(Record):
         """
         key = as_key(key, "estimate_log_partition")
         require_count("chains", chains, least=2)
-        self._require_room(chains, sweeps)
-        offset = self._energy_when_off()
+        self._require_memory(chains, sweeps)
+        offset = self._energy_offset()
         return importance_sampling.estimate(self.spins, self.base_bias, offset, key, chains, sweeps)
 
     def sample(self, count: int, *, key: Array, sweeps: int | None = None) -> Float[Array, "..."]:
@@ -189,7 +189,7 @@ class BoltzmannMachine(Record):
         key = as_key(key, "sample")
         require_count("count", count)
         length = 1000 if sweeps is None else sweeps
-        self._require_room(count, length)
+        self._require_memory(count, length)
         if sweeps is None and self.is_enumerable:
             return self._states(_exact_samples(self.spins, key, count), (count,))
         found = importance_sampling.anneal_parameters(
@@ -212,7 +212,7 @@ class BoltzmannMachine(Record):
             The last visible states, in the machine's units and the shape of `x`.
         """
         key, (rows, batch) = as_key(key, "gibbs"), self._rows("x", x)
-        self._require_room(len(rows), 1)
+        self._require_memory(len(rows), 1)
         require_sweeps(sweeps, least=1)
         clamp = None if clamp is None else clamp_rows(clamp, batch, self.shape)
         return self._states(_gibbs(self.spins, rows, key, sweeps, clamp), batch)
@@ -229,9 +229,9 @@ class BoltzmannMachine(Record):
         return hopfield.from_weights(w, bias, None if self.hidden else self.shape)
 
     def _in_own_units(self) -> BoltzmannEnergy:
-        return self.spins if self.units == "spin" else _substituted(self.spins, 2, -1)
+        return self.spins if self.units == "spin" else _change_variables(self.spins, 2, -1)
 
-    def _energy_when_off(self) -> Any:
+    def _energy_offset(self) -> Any:
         """What the energy of the spins exceeds the machine's own by, which is 0 with all off."""
         if self.units == "spin":
             return 0.0
@@ -251,7 +251,7 @@ class BoltzmannMachine(Record):
     def _states(self, spins: Array, batch: Shape) -> Array:
         return (spins if self.units == "spin" else (spins + 1) / 2).reshape(batch + self.shape)
 
-    def _require_room(self, chains: int, sweeps: int) -> None:
+    def _require_memory(self, chains: int, sweeps: int) -> None:
         require_count("sweeps", sweeps)
         needed = 24 * chains * (self.spins.visible + self.hidden) + 64 * sweeps
         require_memory(needed, f"{chains:,} chains of {sweeps:,} sweeps", "ask for fewer at a time")
@@ -299,7 +299,9 @@ def from_weights(
         raise ValueError("a machine that is not restricted has no hidden units, so no hidden_bias")
     else:
         energy = FullyVisible(hopfield.weights(hopfield.from_weights(w)), visible_bias)
-    spins = _substituted(energy, 1, 0) if units == "spin" else _substituted(energy, 0.5, 0.5)
+    spins = (
+        _change_variables(energy, 1, 0) if units == "spin" else _change_variables(energy, 0.5, 0.5)
+    )
     return BoltzmannMachine(spins, spins.visible_bias, shape, units)
 
 
@@ -329,10 +331,10 @@ def _bias(name: str, bias: Any, size: int) -> AnyArray:
     return bias
 
 
-def _substituted(energy: BoltzmannEnergy, scale: float, shift: float) -> BoltzmannEnergy:
+def _change_variables(energy: BoltzmannEnergy, scale: float, shift: float) -> BoltzmannEnergy:
     """On the host where it can be, since a bias takes in the sum of a row of weights."""
     _, leaves = host_or_traced(*jax.tree.leaves(energy))
-    found = type(energy)(*(leaf.astype(float) for leaf in leaves)).substituted(scale, shift)
+    found = type(energy)(*(leaf.astype(float) for leaf in leaves)).change_variables(scale, shift)
     return on_device(found)
 
 

@@ -223,13 +223,13 @@ def _betas(
             )
         if ends is not None and list(ends) != [*betas[:1], *betas[-1:]]:
             raise ValueError("beta_range differs from the ends of beta_schedule; leave it out")
-        _require_room(len(betas) * repeats)
+        _require_schedule_fits(len(betas) * repeats)
         return betas.repeat(repeats), "custom"
 
     count, left = divmod(SWEEPS if sweeps is None else sweeps, repeats)
     if left:
         raise ValueError(f"num_sweeps must be a multiple of num_sweeps_per_beta, {repeats}")
-    _require_room(count * repeats)
+    _require_schedule_fits(count * repeats)
     if ends is None:
         betas = default(max(count, 1))[:count]
         if kind is None or not count:
@@ -249,7 +249,7 @@ def _checked_betas(name: str, values: Any) -> np.ndarray:
     return betas
 
 
-def _require_room(sweeps: int) -> None:
+def _require_schedule_fits(sweeps: int) -> None:
     require_sweeps(sweeps, least=0)
     require_memory(48 * sweeps, "the schedule", "lower num_sweeps", on_host=True)
 

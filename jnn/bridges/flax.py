@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from flax import nnx
 
-from jnn.gradients.mixed import with_own_backwards
+from jnn.gradients.custom_backward import with_custom_vjps
 from jnn.layers.base import Layer, Params, require_layer
 from jnn.layers.context import Context, prepared, sequence_mask
 from jnn.layers.recording import STATISTICS, recording_into, report_statistics
@@ -76,7 +76,7 @@ class JnnModule(nnx.Module):
             context = dataclasses.replace(context, batch_statistics=not self.use_running_average)
         self.model.check_input(x)
         params = self.params
-        outputs = with_own_backwards(self.model).apply(params, x, context)
+        outputs = with_custom_vjps(self.model).apply(params, x, context)
         if context.uses_batch_statistics and has_statistics(params):
             self.variables.set_statistics(update_statistics(self.model, params, x, context))
         return outputs

@@ -11,13 +11,13 @@ import optax
 import jnn
 from jnn import methods
 from jnn.cli.noise import noise_variance
-from jnn.cli.sources import Labelled
+from jnn.cli.training_data import Labelled
 from jnn.data import Predictor, Standardizer
 from jnn.data.features import TableEncoder, table_encoder
 from jnn.data.predictor import pixel_range
 from jnn.equilibrium import Equilibrium
 from jnn.methods.base import Method
-from jnn.methods.connections import is_connection
+from jnn.methods.linear_layers import is_linear_layer
 
 NETWORKS = ("mlp", "cnn", "lenet5")
 _PRIOR_PRECISION = 50
@@ -143,7 +143,7 @@ def _method(name: str, model: jnn.Layer) -> str | Method:
     if name == "forward-gradient":  # one direction is too noisy for any but the smallest net
         return methods.ForwardGradient(directions=16)
     if name == "predictive-coding":  # the error crosses one connection a step
-        depth = sum(map(is_connection, model.all_layers()))
+        depth = sum(map(is_linear_layer, model.all_layers()))
         return methods.PredictiveCoding(steps=max(20, 4 * depth))
     return getattr(methods, name.title().replace("-", ""))()
 
@@ -156,8 +156,8 @@ def _model(settings: Settings, outputs: int) -> jnn.Layer:
     g = jnn.Tanh() if settings.method.endswith("feedback-alignment") else jnn.ReLU()
     if settings.model == "mlp":
         *hidden, last = jnn.mlp([*widths, outputs], g).layers
-        thinning = [jnn.Dropout(0.2)] if outputs > 1 else []  # to a regression it only adds noise
-        return jnn.Sequential(*hidden[:2], *thinning, *hidden[2:], last)
+        dropout = [jnn.Dropout(0.2)] if outputs > 1 else []  # to a regression it only adds noise
+        return jnn.Sequential(*hidden[:2], *dropout, *hidden[2:], last)
     if settings.model == "lenet5":
         return jnn.lenet5(outputs, g)
     return jnn.Sequential(

@@ -62,7 +62,7 @@ def require_unused(purpose: str, **options: object) -> None:
 
 
 @contextmanager
-def advising_size() -> Iterator[None]:
+def suggesting_resize() -> Iterator[None]:
     from jnn.data.images import SizeError
 
     try:

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from jnn import hopfield
-from jnn.cli.options import MOST_PIXELS, advising_size, image_size
+from jnn.cli.options import MOST_PIXELS, image_size, suggesting_resize
 from jnn.data.images import Images
 from jnn.data.pictures import grey, read_any, with_channels
 from jnn.plot.style import as_picture
@@ -51,7 +51,7 @@ def read(
 
 
 def _read(path: Path, size: str | None, limit: int | None, backdrop: float | None) -> Images:
-    with advising_size():
+    with suggesting_resize():
         return read_any(path, image_size(size), limit, backdrop, MOST_PIXELS)
 
 
@@ -73,7 +73,7 @@ def _graded(values: np.ndarray, patterns: np.ndarray) -> np.ndarray:
     return 2 * values / np.float32(255 if most > 1 and values.max() > 1 else 1) - 1
 
 
-def spoiled(
+def corrupt_cues(
     key: jax.Array, clean: np.ndarray, noise: float, hide: float, graded: bool
 ) -> tuple[np.ndarray, np.ndarray | None]:
     """The cues, and if some of each is hidden, the mask of what is not."""

@@ -27,14 +27,16 @@ def predict(
     as_json: AsJson = False,
 ) -> None:
     """Print a line for each example. A table's columns are matched by name."""
-    from jnn.cli.unlabelled import unlabelled
+    from jnn.cli.prediction_data import read_unlabelled
 
     predictor = jnn.load(model / "model.safetensors" if model.is_dir() else model)
     if not isinstance(predictor, jnn.data.Predictor):
         raise ValueError(
             f"{model} holds a {type(predictor).__name__}, not a model from `jnn train`"
         )
-    x, names, notes = unlabelled(data, predictor, TableOptions(header, decimal, missing, sheet))
+    x, names, notes = read_unlabelled(
+        data, predictor, TableOptions(header, decimal, missing, sheet)
+    )
     facts = {"predictions": predictor.predict(x).tolist()} | ({"names": names} if names else {})
     columns = [*([names] if names else []), facts["predictions"]]
     rows = []

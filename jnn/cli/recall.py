@@ -82,7 +82,7 @@ def recall(
 
     noise_key, order_key = jax.random.split(jax.random.key(seed))
     noise = noise if noise is not None else 0 if cues or hide else 0.2
-    corrupted, known = pictures.spoiled(noise_key, clean, noise, hide, graded)
+    corrupted, known = pictures.corrupt_cues(noise_key, clean, noise, hide, graded)
     options: dict[str, Any] = {"update": update and update.value, "key": order_key, "clamp": known}
     parts = []
     with progress_bar("cue", len(corrupted)) as advance:

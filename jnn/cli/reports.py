@@ -9,14 +9,14 @@ import numpy as np
 
 import jnn
 from jnn.cli.learning import Outcome
-from jnn.cli.sources import Labelled
 from jnn.cli.terminal import plain
+from jnn.cli.training_data import Labelled
 from jnn.core.tables import Table
 
 _MOST_SHOWN = 40
 
 
-def understood(found: Labelled) -> dict[str, Any]:
+def data_facts(found: Labelled) -> dict[str, Any]:
     """How the data was read."""
     return {
         "rows": len(found.y),
@@ -29,7 +29,7 @@ def understood(found: Labelled) -> dict[str, Any]:
     }
 
 
-def understood_in_words(found: Labelled) -> list[str]:
+def describe_data(found: Labelled) -> list[str]:
     task = "regression" if found.classes is None else f"{len(found.classes):,} classes"
     if isinstance(found.x, np.ndarray):
         shape = "x".join(map(str, found.x.shape[1:]))
@@ -51,7 +51,7 @@ def understood_in_words(found: Labelled) -> list[str]:
     return [*lines, "", *str(Table(["column", "role", "missing", "note"], rows)).split("\n"), ""]
 
 
-def measured(outcome: Outcome) -> tuple[dict[str, Any], str]:
+def held_out_score(outcome: Outcome) -> tuple[dict[str, Any], str]:
     """The facts of a finished run, and its score in words."""
     predictor, trained_on, truth, predicted = outcome
     facts: dict[str, Any] = {"trained_on": trained_on, "held_out": len(truth)}

@@ -121,7 +121,7 @@ def train(
     from jnn.cli import reports
     from jnn.cli.learning import Settings, learn
     from jnn.cli.results import Results
-    from jnn.cli.sources import Request, labelled
+    from jnn.cli.training_data import Request, read_labelled
 
     given = {
         "hidden": hidden and dimensions("--hidden", hidden),
@@ -148,7 +148,7 @@ def train(
         folder=folder,
         size=image_size(size),
     )
-    found = labelled(data, request)
+    found = read_labelled(data, request)
     if found.test:
         require_unused("data without a test set of its own", held_out=held_out)
     settings.require_fit_for(found)
@@ -156,7 +156,7 @@ def train(
     names += ["history.csv", "history.png"] if model in _NETWORKS else []
     results = Results(out, "train", names, [Path(data), Path(target) if target else None])
     if not as_json:
-        show(*reports.understood_in_words(found))
+        show(*reports.describe_data(found))
 
     checkpoint = settings.checkpoint
     try:
@@ -179,9 +179,9 @@ def train(
     with results.writing() as draft:
         reports.write(draft, outcome)
 
-    facts, score = reports.measured(outcome)
+    facts, score = reports.held_out_score(outcome)
     if as_json:
-        print(json.dumps(reports.understood(found) | facts))
+        print(json.dumps(reports.data_facts(found) | facts))
         return
     show(f"Trained {model.value} to predict {found.target!r} from {outcome.trained_on:,} examples.")
     if facts.get("converged") is False:

@@ -9,7 +9,7 @@ import numpy as np
 from jax.experimental.buffer_callback import buffer_callback
 
 
-def on_the_host(
+def numpy_callback(
     function: Callable[..., None],
     results: Any,
     shared: tuple[Any, ...],

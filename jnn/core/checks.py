@@ -47,7 +47,7 @@ def require_count(name: str, value: Any, least: int = 1) -> None:
         raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}")
 
 
-def require_share(name: str, value: Any) -> None:
+def require_fraction(name: str, value: Any) -> None:
     if np.ndim(value) or (is_concrete(value) and not 0 <= value <= 1):
         raise ValueError(f"{name} must be one number from 0 to 1, not {value!r}; 25% is 0.25")
 

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-FEWEST_TIMES = 8
+MIN_SERIES_LENGTH = 8
 """A shorter series has no error."""
-_MOST_BINS = 512
+_MAX_BINS = 512
 
 
 class Estimate(NamedTuple):
@@ -16,10 +16,10 @@ class Estimate(NamedTuple):
     """The standard error; NaN where there was only one value."""
 
     def texts(self) -> list[str]:
-        return list(map(_text, np.ravel(self.mean), np.ravel(self.error)))
+        return list(map(_format_estimate, np.ravel(self.mean), np.ravel(self.error)))
 
 
-def _text(mean: float, error: float) -> str:
+def _format_estimate(mean: float, error: float) -> str:
     """With four digits, or as many as keep the rounding below the error."""
     if np.isnan(mean) or np.isnan(error):
         return "-" if np.isnan(mean) else f"{mean:.4g}"
@@ -38,7 +38,7 @@ def mean_and_error(values: np.ndarray, axis: int) -> Estimate:
         return Estimate(mean.squeeze(axis), np.sqrt(variance / counts).squeeze(axis))
 
 
-def jackknifed(
+def jackknife_pseudovalues(
     function: Callable[..., dict[str, np.ndarray]], values: Sequence[np.ndarray]
 ) -> dict[str, np.ndarray]:
     """The jackknife's pseudo-values, less a constant, for functions of some means.
@@ -54,13 +54,13 @@ def jackknifed(
         return {name: (count - 1) * (whole[name] - without[name]) for name in whole}
 
 
-def in_bins(series: np.ndarray) -> np.ndarray:
+def bin_means(series: np.ndarray) -> np.ndarray:
     """The float64 means of an even number of equal bins of time, which is the last axis.
 
     What is left over at the start is dropped.
     """
     times = series.shape[-1]
-    length = max(1, -(-times // _MOST_BINS))
+    length = max(1, -(-times // _MAX_BINS))
     count = times // length // 2 * 2
     kept = series[..., times - count * length :].reshape(*series.shape[:-1], count, length)
     return np.einsum("...t->...", kept, dtype=float) / length
@@ -74,9 +74,9 @@ def variance_of_mean(series: np.ndarray) -> Estimate:
     that chains which drift or disagree count as few samples (Vehtari et al. 2021). It is NaN
     without a chain, or with too few times. Its own error is that of Madras and Sokal (1988).
     """
-    if not series.shape[-2] or series.shape[-1] < FEWEST_TIMES:
+    if not series.shape[-2] or series.shape[-1] < MIN_SERIES_LENGTH:
         return Estimate(*np.full((2, *series.shape[:-2]), np.nan))
-    bins = in_bins(series)
+    bins = bin_means(series)
     chains, length = 2 * bins.shape[-2], bins.shape[-1] // 2
     halves = bins.reshape(*bins.shape[:-2], chains, length)
     means, padded = halves.mean(-1), 2 ** (2 * length - 1).bit_length()
@@ -97,7 +97,7 @@ def mean_over_time(series: np.ndarray) -> Estimate:
     return Estimate(series.mean((-2, -1), float), np.sqrt(variance_of_mean(series).mean))
 
 
-def integrated_time(series: np.ndarray) -> Estimate:
+def integrated_autocorrelation_time(series: np.ndarray) -> Estimate:
     """τ = ½ + Σ ρ(t) for series of shape (..., chains, times); NaN for one that never changes."""
     variance, count = variance_of_mean(series), series.shape[-2] * series.shape[-1]
     if not count:

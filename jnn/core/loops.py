@@ -9,7 +9,7 @@ from jax.custom_batching import custom_vmap
 
 
 def bounded_while[State](
-    goes_on: Callable[[State], Array], body: Callable[[State], State], state: State, most: int
+    cond: Callable[[State], Array], body: Callable[[State], State], state: State, max_steps: int
 ) -> State:
     """Repeats `body` while any of the flags `goes_on(state)` is set: `most` times at most.
 
@@ -17,11 +17,11 @@ def bounded_while[State](
     stores 2√most states. Under `vmap` it runs until all members have ended, so `body` must leave
     alone whatever has no flag set.
     """
-    length = math.isqrt(most - 1) + 1
+    length = math.isqrt(max_steps - 1) + 1
 
     def repeated(step: Callable[[State], State]) -> Callable[[State], State]:
         def unless_ended(state: State, _: None) -> tuple[State, None]:
-            return lax.cond(_any(goes_on(state)), step, lambda same: same, state), None
+            return lax.cond(_any(cond(state)), step, lambda same: same, state), None
 
         turn = jax.checkpoint(unless_ended, prevent_cse=False)
         return lambda state: lax.scan(turn, state, length=length)[0]

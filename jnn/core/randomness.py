@@ -11,7 +11,7 @@ from jaxtyping import Array, Int
 _WORDS_OF_COINS = 2  # 64 rounds, each of which moves half of the items
 
 
-def drawn(
+def draw_flat(
     sampler: Callable[..., Array], key: Array, shape: tuple[int, ...], dtype: Any, **options: Any
 ) -> Array:
     """The same numbers as `sampler` gives, as one row: short axes take seconds to compile."""
@@ -26,7 +26,7 @@ def permutation(key: jax.Array, size: int) -> Int[Array, " size"]:
     """
     pivot_key, coin_key = jax.random.split(key)
     pivots = jax.random.randint(pivot_key, (32 * _WORDS_OF_COINS,), 0, size, jnp.int32)
-    coins = drawn(jax.random.bits, coin_key, (_WORDS_OF_COINS, size), jnp.uint32)
+    coins = draw_flat(jax.random.bits, coin_key, (_WORDS_OF_COINS, size), jnp.uint32)
 
     def swap_or_not(turn: jax.Array, places: jax.Array) -> jax.Array:
         partners = pivots[turn] - places

@@ -16,7 +16,7 @@ _AXIS = "rows"
 _COST_PER_THREAD = 2**22
 
 
-def flattened(mesh: Any) -> Mesh | None:
+def flat_mesh(mesh: Any) -> Mesh | None:
     """The mesh's devices along one axis, whose sharding the compiler follows by itself."""
     if mesh is None:
         return None
@@ -27,7 +27,7 @@ def flattened(mesh: Any) -> Mesh | None:
     return Mesh(mesh.devices.ravel(), (_AXIS,), axis_types=(AxisType.Auto,))
 
 
-def placed(tree: Any, mesh: Mesh | None, split: bool = False) -> Any:
+def put_on_mesh(tree: Any, mesh: Mesh | None, split: bool = False) -> Any:
     """`tree` on every device or, if `split`, with its first axis divided among them."""
     if mesh is None:
         return jax.device_put(tree) if is_concrete(tree) else tree
@@ -58,7 +58,7 @@ def _map_arrays(function: Callable[[Any], Any], tree: Any) -> Any:
     return jax.tree.map(one, tree)
 
 
-def gathered(tree: Any) -> Any:
+def gather(tree: Any) -> Any:
     """`tree` as ordinary arrays, whole in every process. All processes must call it together."""
 
     def is_spread(leaf: Any) -> bool:
@@ -78,23 +78,23 @@ def gathered(tree: Any) -> Any:
     return _map_arrays(whole, tree) if any(map(is_spread, jax.tree.leaves(tree))) else tree
 
 
-def as_in_first_process(value: Any, mesh: Mesh | None) -> Any:
-    return _in_each_process(value, mesh)[0]
+def broadcast_from_first_process(value: Any, mesh: Mesh | None) -> Any:
+    return _all_gather(value, mesh)[0]
 
 
 def all_processes_agree(value: Any, mesh: Mesh | None) -> bool:
-    return len(set(_in_each_process(value, mesh))) == 1
+    return len(set(_all_gather(value, mesh))) == 1
 
 
-def _in_each_process(value: Any, mesh: Mesh | None) -> list[Any]:
+def _all_gather(value: Any, mesh: Mesh | None) -> list[Any]:
     if mesh is None or not mesh.is_multi_process:
         return [value]
     sharding = NamedSharding(mesh, PartitionSpec(_AXIS))
     each = jax.make_array_from_callback((mesh.size,), sharding, lambda _: np.array([value]))
-    return gathered(each).tolist()
+    return gather(each).tolist()
 
 
-def outside_the_current_mesh[**P, T](function: Callable[P, T]) -> Callable[P, T]:
+def without_ambient_mesh[**P, T](function: Callable[P, T]) -> Callable[P, T]:
     """For a function given `mesh=`, which a caller's `jax.set_mesh` or sharding would fight."""
 
     @wraps(function)
@@ -102,12 +102,12 @@ def outside_the_current_mesh[**P, T](function: Callable[P, T]) -> Callable[P, T]
         if kwargs.get("mesh") is None or not is_concrete(args, kwargs):
             return function(*args, **kwargs)
         with jax.set_mesh(None):
-            return function(*map(gathered, args), **{k: gathered(v) for k, v in kwargs.items()})
+            return function(*map(gather, args), **{k: gather(v) for k, v in kwargs.items()})
 
     return wrapped
 
 
-def over_rows(
+def map_rows(
     function: Any,
     shared: Any,
     rows: Any,
@@ -127,8 +127,8 @@ def over_rows(
             with jax.sharding.use_abstract_mesh(mesh.abstract_mesh):
                 return _over_devices(function, shared, rows, options, mesh)
         with jax.set_mesh(mesh):
-            result = _over_devices(function, *placed((shared, rows), mesh), options, mesh)
-        return jax.tree.map(on_host, gathered(result))
+            result = _over_devices(function, *put_on_mesh((shared, rows), mesh), options, mesh)
+        return jax.tree.map(on_host, gather(result))
     tuning = tuning_for(shared, rows)
     if not (concrete and count and tuning.runs_on_host):
         return function(shared, rows, *options)
@@ -147,14 +147,14 @@ def over_rows(
 def unsharded(array: Any) -> Any:
     """An array that the user sharded, whole. jnn's own `mesh=` decides how work is spread."""
     if not isinstance(array, jax.core.Tracer):
-        return gathered(array) if isinstance(array, jax.Array) else array
+        return gather(array) if isinstance(array, jax.Array) else array
     sharding = jax.typeof(array).sharding
     if not any(sharding.spec):
         return array
     return jax.sharding.reshard(array, NamedSharding(sharding.mesh, PartitionSpec()))
 
 
-def _filled(count: int, shares: int) -> np.ndarray:
+def _padded_indices(count: int, shares: int) -> np.ndarray:
     return np.minimum(np.arange(count + -count % shares), count - 1)
 
 
@@ -164,7 +164,7 @@ def _over_devices(function: Any, shared: Any, rows: Any, options: Any, mesh: Mes
         return jax.lax.all_gather(function(shared, rows, *options), _AXIS, tiled=True)
 
     count = len(jax.tree.leaves(rows)[0])
-    rows = jax.tree.map(lambda array: array[_filled(count, mesh.size)], rows)
+    rows = jax.tree.map(lambda array: array[_padded_indices(count, mesh.size)], rows)
     whole, split = PartitionSpec(), PartitionSpec(_AXIS)
     spread = jax.shard_map(
         on_device, mesh=mesh, in_specs=(whole, split), out_specs=whole, check_vma=False

@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 
 from jnn.core.checks import host_or_traced
-from jnn.gradients.synthetic_batches import TRIAL_ROWS, Function, Shapes, agree, with_rows
+from jnn.gradients.synthetic_batches import TRIAL_ROWS, Function, Shapes, functions_agree, with_rows
 from jnn.losses import Loss, ZeroOne, each_loss, lined_up
 
 
@@ -51,7 +51,7 @@ class FunctionLoss(Loss):
         return f"the function {getattr(self.function, '__name__', self.function)}"
 
 
-class MeanOfExamples(FunctionLoss):
+class PerExampleFunctionLoss(FunctionLoss):
     """A function that gives a mean over examples, run on each alone in order to weight them."""
 
     def values(self, outputs: Any, targets: Any) -> Array:
@@ -59,7 +59,7 @@ class MeanOfExamples(FunctionLoss):
         return jax.vmap(lambda *one: FunctionLoss.values(self, *one).mean())(*batches_of_one)
 
 
-class OverRealSteps(Loss):
+class MaskedLoss(Loss):
     """`loss`, with each time step as an example of its own, so that padded ones can be left out."""
 
     loss: Loss
@@ -73,13 +73,13 @@ class OverRealSteps(Loss):
         if mask is None:
             return self.loss.batch_mean(outputs, targets, weights)
         shares = self._shares(weights, mask)
-        losses = each_loss(self.loss, *_real_steps(outputs, targets, mask))
+        losses = each_loss(self.loss, *_masked_steps(outputs, targets, mask))
         return (jnp.where(shares > 0, losses, 0) * shares).sum()
 
     def batch_backward(self, outputs: Any, targets: Any, weights: Any, mask: Any) -> Any:
         if mask is None:
             return self.loss.batch_backward(outputs, targets, weights, mask)
-        steps, their_targets = _real_steps(outputs, targets, mask)
+        steps, their_targets = _masked_steps(outputs, targets, mask)
         d_steps = self.loss.batch_backward(steps, their_targets, self._shares(weights, mask), None)
         return jax.tree.map(lambda d, o: _where(mask, d.reshape(o.shape), 0), d_steps, outputs)
 
@@ -94,11 +94,11 @@ class OverRealSteps(Loss):
         return repr(self.loss)
 
 
-def unwrapped(loss: Loss) -> Loss:
-    return loss.loss if isinstance(loss, OverRealSteps) else loss
+def unwrap_loss(loss: Loss) -> Loss:
+    return loss.loss if isinstance(loss, MaskedLoss) else loss
 
 
-def adapted(loss: Loss, shapes: Shapes, weighted: bool, steps: tuple[int, ...] | None) -> Loss:
+def adapt_loss(loss: Loss, shapes: Shapes, weighted: bool, steps: tuple[int, ...] | None) -> Loss:
     """`loss` in a form that follows weights and a mask, or a refusal if it has none.
 
     Args:
@@ -107,15 +107,15 @@ def adapted(loss: Loss, shapes: Shapes, weighted: bool, steps: tuple[int, ...] |
     if steps is not None and loss.handles_padding:
         steps = None
     if type(loss) is FunctionLoss and (weighted or steps):
-        loss = _by_example(loss, shapes, bool(steps))
+        loss = _per_example_loss(loss, shapes, bool(steps))
     if steps is None:
         return loss
     if all(leaf.shape[:2] == steps for leaf in jax.tree.leaves(shapes)):
         if type(loss).__module__ == Loss.__module__:
-            return OverRealSteps(loss, isinstance(loss, ZeroOne))
+            return MaskedLoss(loss, isinstance(loss, ZeroOne))
         for averages in (False, True):
-            by_step = OverRealSteps(loss, averages)
-            if agree(loss.batch_mean, _with_no_padding(by_step), shapes, by_step=True):
+            by_step = MaskedLoss(loss, averages)
+            if functions_agree(loss.batch_mean, _with_full_mask(by_step), shapes, by_step=True):
                 return by_step
     raise ValueError(
         f"the mask cannot be applied to {loss}, which is neither a sum nor a mean over time "
@@ -123,11 +123,11 @@ def adapted(loss: Loss, shapes: Shapes, weighted: bool, steps: tuple[int, ...] |
     )
 
 
-def _by_example(loss: FunctionLoss, shapes: Shapes, by_step: bool) -> Loss:
+def _per_example_loss(loss: FunctionLoss, shapes: Shapes, by_step: bool) -> Loss:
     if jax.eval_shape(loss.values, *with_rows(shapes, TRIAL_ROWS)).ndim:
         return loss
-    split = MeanOfExamples(loss.function)
-    if not agree(loss.batch_mean, split.batch_mean, shapes, by_step):
+    split = PerExampleFunctionLoss(loss.function)
+    if not functions_agree(loss.batch_mean, split.batch_mean, shapes, by_step):
         raise _cannot_be_weighted(loss)
     return split
 
@@ -139,12 +139,12 @@ def _cannot_be_weighted(loss: Loss) -> ValueError:
     )
 
 
-def as_steps(tree: Any) -> Any:
+def steps_as_examples(tree: Any) -> Any:
     """Each time step as a sequence of one: from (batch, time, ...) to (batch · time, 1, ...)."""
     return jax.tree.map(lambda a: a.reshape(-1, 1, *a.shape[2:]), tree)
 
 
-def without_padding(targets: Any, mask: Any) -> Any:
+def fill_padding(targets: Any, mask: Any) -> Any:
     """`targets` with a real step's in the place of each padded one's, which may be −1 or NaN."""
 
     def filled(leaf: Any) -> Any:
@@ -155,7 +155,7 @@ def without_padding(targets: Any, mask: Any) -> Any:
     return jax.tree.map(filled, targets)
 
 
-def _with_no_padding(loss: OverRealSteps) -> Function:
+def _with_full_mask(loss: MaskedLoss) -> Function:
     def mean(outputs: Any, targets: Any) -> Array:
         mask = jnp.ones(jax.tree.leaves(outputs)[0].shape[:2])
         return loss.batch_mean(outputs, targets, None, mask)
@@ -163,9 +163,9 @@ def _with_no_padding(loss: OverRealSteps) -> Function:
     return mean
 
 
-def _real_steps(outputs: Any, targets: Any, mask: Array) -> Any:
+def _masked_steps(outputs: Any, targets: Any, mask: Array) -> Any:
     outputs = jax.tree.map(lambda o: _where(mask, o, 0), outputs)
-    return as_steps((outputs, without_padding(targets, mask)))
+    return steps_as_examples((outputs, fill_padding(targets, mask)))
 
 
 def _step_weights(weights: Any, mask: Array) -> Array:

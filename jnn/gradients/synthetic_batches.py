@@ -19,7 +19,7 @@ TRIAL_ROWS, _TRIAL_STEPS = 16, 3
 _TOLERANCE = 2e-5
 
 
-def agree(first: Function, second: Function, shapes: Shapes, by_step: bool) -> bool:
+def functions_agree(first: Function, second: Function, shapes: Shapes, by_step: bool) -> bool:
     """Whether two functions of (outputs, targets) return the same scalar on synthetic batches.
 
     The result is False if `first` is constant or undefined on all batches, as that proves nothing.

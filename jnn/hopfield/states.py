@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jnn.core.arrays import namespace
-from jnn.core.checks import AnyArray, is_concrete, real_array, require_finite, require_share
+from jnn.core.checks import AnyArray, is_concrete, real_array, require_finite, require_fraction
 from jnn.core.devices import matmul, on_device, on_host
 from jnn.core.memory import require_memory
 from jnn.core.sharding import unsharded
@@ -65,7 +65,7 @@ def corrupt(key: jax.Array, patterns: Any, share: Any) -> Float[Array, "patterns
     patterns = real_array("patterns", patterns)
     shape = patterns.shape[1:] or patterns.shape
     rows, _ = checked_rows("patterns", patterns, shape)
-    require_share("share", share)
+    require_fraction("share", share)
     units = math.prod(shape)
     flips = round(float(share) * units) if is_concrete(share) else jnp.round(share * units)
     if is_concrete(share) and patterns.ndim == 2 and flips == 0 < round(float(share) * rows.size):

@@ -12,7 +12,7 @@ from jaxtyping import ArrayLike, Int
 
 from jnn.core.checks import as_key, host_or_traced, is_concrete, known_true, require_count
 from jnn.core.memory import bytes_of, require_memory
-from jnn.core.randomness import drawn
+from jnn.core.randomness import draw_flat
 from jnn.layers.activations import Softmax
 from jnn.layers.attention import Attention
 from jnn.layers.base import Layer, Params, as_arrays, output_of, require_layer
@@ -143,7 +143,7 @@ def _draw(logits: Array, key: Array | None, temperature: Array, top_k: int | Non
     if top_k is not None:
         logits, candidates = lax.top_k(logits, min(top_k, logits.shape[1]))
     if key is not None:
-        logits = logits + temperature * drawn(jax.random.gumbel, key, logits.shape, jnp.float32)
+        logits = logits + temperature * draw_flat(jax.random.gumbel, key, logits.shape, jnp.float32)
     best = lax.argmax(logits, 1, jnp.int32)
     token = best if candidates is None else candidates[jnp.arange(len(best)), best]
     return jnp.where(is_valid, token, -1)

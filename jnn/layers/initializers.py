@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jnn.core.randomness import drawn
+from jnn.core.randomness import draw_flat
 
 Initializer = str | tuple[float, float] | Callable[..., jax.Array]
 """`"glorot"`, `"he"`, `"lecun"`, a range `(low, high)`, or `f(key, shape, dtype)`."""
@@ -17,13 +17,13 @@ Initializer = str | tuple[float, float] | Callable[..., jax.Array]
 def _normal(gain: int, key: jax.Array, shape: tuple[int, ...], dtype: Any) -> jax.Array:
     """Of variance gain / fan-in."""
     deviation = jnp.sqrt(jnp.array(gain / math.prod(shape[:-1]), dtype))
-    return drawn(jax.random.normal, key, shape, dtype) * deviation
+    return draw_flat(jax.random.normal, key, shape, dtype) * deviation
 
 
 def _glorot(key: jax.Array, shape: tuple[int, ...], dtype: Any) -> jax.Array:
     """Uniform, of variance 2 / (fan-in + fan-out)."""
     variance = jnp.array(2 / (math.prod(shape[:-2]) * sum(shape[-2:])), dtype)
-    return drawn(jax.random.uniform, key, shape, dtype, minval=-1) * jnp.sqrt(3 * variance)
+    return draw_flat(jax.random.uniform, key, shape, dtype, minval=-1) * jnp.sqrt(3 * variance)
 
 
 _NAMED: dict[str, Callable[..., jax.Array]] = {
@@ -38,7 +38,7 @@ def sampler(initializer: Any) -> Callable[..., jax.Array]:
         case str() if initializer in _NAMED:
             return _NAMED[initializer]
         case (low, high) if low <= high:
-            return partial(drawn, jax.random.uniform, minval=low, maxval=high)
+            return partial(draw_flat, jax.random.uniform, minval=low, maxval=high)
         case _ if callable(initializer):
             return initializer
     raise ValueError(

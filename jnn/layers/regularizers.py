@@ -6,7 +6,7 @@ import numpy as np
 from jax import Array, lax
 
 from jnn.core.checks import require_count
-from jnn.core.randomness import drawn
+from jnn.core.randomness import draw_flat
 from jnn.layers.activations import as_float
 from jnn.layers.base import Layer, Params, require_width
 from jnn.layers.context import Context
@@ -35,7 +35,7 @@ class Dropout(Layer):
     def forward(self, params: Params, x: Array, context: Context) -> tuple[Array, Array | None]:
         if context.key is None or self.rate == 0:
             return x, None
-        kept = drawn(jax.random.uniform, context.key, x.shape, jnp.float32) >= self.rate
+        kept = draw_flat(jax.random.uniform, context.key, x.shape, jnp.float32) >= self.rate
         return self._thinned(x, kept), kept
 
     def backward(self, params: Params, kept: Array | None, delta: Array) -> tuple[Params, Array]:

@@ -6,15 +6,15 @@ from typing import TYPE_CHECKING
 import jax
 from jax import Array
 
-from jnn.gradients.loss_adapters import unwrapped
-from jnn.gradients.mixed import has_backward, needs_own_backward, with_own_backwards
-from jnn.gradients.precision import with_loss_scaling
+from jnn.gradients.custom_backward import has_backward, has_custom_backward, with_custom_vjps
+from jnn.gradients.loss_adapters import unwrap_loss
+from jnn.gradients.mixed_precision import with_loss_scaling
 from jnn.layers.base import Layer, Params
 from jnn.losses import Loss
 from jnn.methods.base import Gradient, Method, MethodState
 
 if TYPE_CHECKING:
-    from jnn.gradients.methods import Batch, Objective
+    from jnn.gradients.objective import Batch, Objective
 
 
 class Autodiff(Method):
@@ -32,7 +32,7 @@ class Autodiff(Method):
     def gradient(
         self, objective: "Objective", params: Params, batch: "Batch", state: MethodState, key: Array
     ) -> Gradient:
-        outputs, pull_back = jax.vjp(lambda p: batch.through(objective.model, p)[0], params)
+        outputs, pull_back = jax.vjp(lambda p: batch.forward(objective.model, p)[0], params)
         delta = jax.grad(objective.mean_loss)(outputs, batch)
         return Gradient(outputs, with_loss_scaling(objective.model, pull_back, delta))
 
@@ -53,7 +53,7 @@ class Manual(Method):
         self, objective: "Objective", params: Params, batch: "Batch", state: MethodState, key: Array
     ) -> Gradient:
         model = objective.model
-        outputs, saved = batch.through(model, params)
+        outputs, saved = batch.forward(model, params)
         delta = objective.d_outputs(outputs, batch)
         d_params = with_loss_scaling(model, lambda d: model.backward(params, saved, d), delta)
         return Gradient(outputs, d_params)
@@ -67,8 +67,8 @@ class Mixed(Method):
     def gradient(
         self, objective: "Objective", params: Params, batch: "Batch", state: MethodState, key: Array
     ) -> Gradient:
-        model = with_own_backwards(objective.model)
-        outputs, pull_back = jax.vjp(lambda p: batch.through(model, p)[0], params)
+        model = with_custom_vjps(objective.model)
+        outputs, pull_back = jax.vjp(lambda p: batch.forward(model, p)[0], params)
         delta = objective.error(outputs, batch)
         return Gradient(outputs, with_loss_scaling(objective.model, pull_back, delta))
 
@@ -83,7 +83,7 @@ def as_method(method: str | Method, model: Layer, loss: Loss) -> Method:
         case "manual":
             return Manual()
         case "auto":
-            return _automatic(model, unwrapped(loss))
+            return _automatic(model, unwrap_loss(loss))
     if isinstance(method, type):
         raise TypeError(f"method must be an object, not its class; write {method.__name__}()")
     raise ValueError(
@@ -97,4 +97,4 @@ def _automatic(model: Layer, loss: Loss) -> Method:
     parts: list[Layer | Loss] = [*model.all_layers(), loss]
     if model.has_surrogate() and all(map(has_backward, parts)):
         return Manual()
-    return Mixed() if any(map(needs_own_backward, parts)) else Autodiff()
+    return Mixed() if any(map(has_custom_backward, parts)) else Autodiff()

@@ -7,11 +7,11 @@ import jax
 from jax import Array
 
 from jnn.core.pytrees import Spec
-from jnn.gradients.precision import InPrecision
+from jnn.gradients.mixed_precision import MixedPrecision
 from jnn.layers.base import Layer, Params
 
 if TYPE_CHECKING:
-    from jnn.gradients.methods import Batch, Objective
+    from jnn.gradients.objective import Batch, Objective
 
 MethodState = Any
 """A tree of arrays, or None."""
@@ -82,12 +82,12 @@ class Method(Spec):
 
     def refuse(self, layer: Layer, reason: str, path: str = "") -> NoReturn:
         """Raises the error that names a layer which the method cannot serve."""
-        name = f"compute_dtype={layer.dtype}" if isinstance(layer, InPrecision) else repr(layer)
+        name = f"compute_dtype={layer.dtype}" if isinstance(layer, MixedPrecision) else repr(layer)
         where = f" at {path}" if path else ""
         raise ValueError(f"{type(self).__name__} cannot serve {name}{where}: {reason}")
 
 
-def first_state(
+def initial_method_state(
     method: Method, key: Array | None, model: Layer, params: Params, x: Any
 ) -> MethodState:
     """The state that a run with this key starts from."""

@@ -12,14 +12,14 @@ from jax import Array
 
 from jnn.core.checks import require_choice
 from jnn.equilibrium import Equilibrium, Layers
-from jnn.gradients.mixed import with_own_backwards
+from jnn.gradients.custom_backward import with_custom_vjps
 from jnn.layers.base import Layer, Params
 from jnn.layers.containers import Sequential
 from jnn.layers.context import without_padded_nan
 from jnn.methods.base import Gradient, Method, MethodState
 
 if TYPE_CHECKING:
-    from jnn.gradients.methods import Batch, Objective
+    from jnn.gradients.objective import Batch, Objective
 
 Forward = Callable[[Params, Any], Any]
 
@@ -64,7 +64,7 @@ class EquilibriumPropagation(Method):
         name, net = self._find(objective.model)
         own = params[name] if name else params
         others = {other: params[other] for other in params if name not in ("", other)}
-        before, after = _around(objective.model, name, batch)
+        before, after = _split_forward(objective.model, name, batch)
         inputs = without_padded_nan(batch.x, batch.context.mask)
         x, through_earlier = jax.vjp(lambda others: before(others, inputs), others)
 
@@ -120,7 +120,7 @@ class EquilibriumPropagation(Method):
         return found[0]
 
 
-def _around(model: Layer, name: str, batch: "Batch") -> tuple[Forward, Forward]:
+def _split_forward(model: Layer, name: str, batch: "Batch") -> tuple[Forward, Forward]:
     """The forward passes of the layers before the named one, and of those after."""
     layers = list(enumerate(model.children().items())) if name else []
     place = next((index for index, (own, _) in layers if own == name), 0)
@@ -129,7 +129,7 @@ def _around(model: Layer, name: str, batch: "Batch") -> tuple[Forward, Forward]:
         def forward(params: Params, x: Any) -> Any:
             for index, (own, layer) in some:
                 context = batch.context.for_child(index)
-                x, _ = with_own_backwards(layer).forward(params.get(own, {}), x, context)
+                x, _ = with_custom_vjps(layer).forward(params.get(own, {}), x, context)
             return x
 
         return forward

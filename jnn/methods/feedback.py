@@ -10,14 +10,18 @@ import jax.numpy as jnp
 from jax import Array
 
 from jnn.core.memory import require_memory
-from jnn.gradients.methods import Batch, Objective
-from jnn.gradients.mixed import StandIn, with_any_backward
-from jnn.gradients.precision import with_loss_scaling
+from jnn.gradients.custom_backward import LayerProxy, with_autodiff_fallback
+from jnn.gradients.mixed_precision import with_loss_scaling
+from jnn.gradients.objective import Batch, Objective
 from jnn.layers.base import Layer, Params
 from jnn.layers.context import SHAPES_ONLY, Context
 from jnn.layers.initializers import Initializer, sampler
 from jnn.methods.base import Gradient, Method
-from jnn.methods.connections import receivers, require_only_connections, rewired
+from jnn.methods.linear_layers import (
+    layers_needing_feedback,
+    replace_linear_layers,
+    require_only_linear_weights,
+)
 
 Matrices = dict[str, Array]
 """One for each connection that passes δ on, by its path."""
@@ -46,16 +50,19 @@ class FeedbackAlignment(Method):
         sampler(self.initializer)
 
     def check(self, model: Layer, params: Params) -> None:
-        require_only_connections(self, model, params)
+        require_only_linear_weights(self, model, params)
 
     def init(self, key: Array, model: Layer, params: Params, x: Any) -> Matrices:
-        shapes = {path: own["kernel"].shape for path, own in receivers(model, params).items()}
-        return _drawn(key, self.initializer, shapes)
+        shapes = {
+            path: own["kernel"].shape
+            for path, own in layers_needing_feedback(model, params).items()
+        }
+        return _random_feedback(key, self.initializer, shapes)
 
     def gradient(
         self, objective: Objective, params: Params, batch: Batch, state: Matrices, key: Array
     ) -> Gradient:
-        return _through(state, objective, params, batch)
+        return _backprop_with_feedback(state, objective, params, batch)
 
 
 class SignSymmetry(Method):
@@ -73,14 +80,17 @@ class SignSymmetry(Method):
     row_by_row = True
 
     def check(self, model: Layer, params: Params) -> None:
-        require_only_connections(self, model, params)
+        require_only_linear_weights(self, model, params)
 
     def gradient(
         self, objective: Objective, params: Params, batch: Batch, state: None, key: Array
     ) -> Gradient:
-        kernels = {path: own["kernel"] for path, own in receivers(objective.model, params).items()}
+        kernels = {
+            path: own["kernel"]
+            for path, own in layers_needing_feedback(objective.model, params).items()
+        }
         signs = {path: jnp.sign(w) * jnp.sqrt((w**2).mean()) for path, w in kernels.items()}
-        return _through(signs, objective, params, batch)
+        return _backprop_with_feedback(signs, objective, params, batch)
 
 
 class DirectFeedbackAlignment(Method):
@@ -108,7 +118,7 @@ class DirectFeedbackAlignment(Method):
         sampler(self.initializer)
 
     def check(self, model: Layer, params: Params) -> None:
-        require_only_connections(self, model, params)
+        require_only_linear_weights(self, model, params)
 
     def init(self, key: Array, model: Layer, params: Params, x: Any) -> Matrices:
         shapes: dict[str, tuple[int, ...]] = {}
@@ -124,7 +134,7 @@ class DirectFeedbackAlignment(Method):
         jax.eval_shape(one_pass, params, x)
         needed = 8 * sum(map(math.prod, shapes.values()))
         require_memory(needed, "direct feedback from so many outputs", "use FeedbackAlignment")
-        return _drawn(key, self.initializer, shapes)
+        return _random_feedback(key, self.initializer, shapes)
 
     def gradient(
         self, objective: Objective, params: Params, batch: Batch, state: Matrices, key: Array
@@ -146,7 +156,9 @@ class DirectFeedbackAlignment(Method):
         return Gradient(outputs, with_loss_scaling(objective.model, backward, delta))
 
 
-def _drawn(key: Array, initializer: Initializer, shapes: dict[str, tuple[int, ...]]) -> Matrices:
+def _random_feedback(
+    key: Array, initializer: Initializer, shapes: dict[str, tuple[int, ...]]
+) -> Matrices:
     draw = sampler(initializer)
     return {
         path: draw(jax.random.fold_in(key, index), shapes[path], jnp.float32)
@@ -154,18 +166,20 @@ def _drawn(key: Array, initializer: Initializer, shapes: dict[str, tuple[int, ..
     }
 
 
-def _through(feedback: Matrices, objective: Objective, params: Params, batch: Batch) -> Gradient:
+def _backprop_with_feedback(
+    feedback: Matrices, objective: Objective, params: Params, batch: Batch
+) -> Gradient:
     """Backprop, with these matrices in the place of the kernels on the way back."""
-    model = rewired(
-        with_any_backward(objective.model),
+    model = replace_linear_layers(
+        with_autodiff_fallback(objective.model),
         lambda path, layer: _WithFeedback(layer, feedback[path]) if path in feedback else layer,
     )
-    outputs, saved = batch.through(model, params)
+    outputs, saved = batch.forward(model, params)
     backward, delta = partial(model.backward, params, saved), objective.error(outputs, batch)
     return Gradient(outputs, with_loss_scaling(objective.model, backward, delta))
 
 
-class _WithFeedback(StandIn):
+class _WithFeedback(LayerProxy):
     feedback: Array
 
     def forward(self, params: Params, x: Array, context: Context) -> tuple[Array, Any]:
@@ -181,17 +195,19 @@ def _direct_pass(
 ) -> tuple[Any, Callable[[Any], tuple[Params, Any]]]:
     """The outputs, and a backward pass that gives a connection's input `project(path, a, e)`."""
     deltas: list[Array] = []
-    paths = receivers(model, params)
+    paths = layers_needing_feedback(model, params)
 
     def d_input(path: str, a: Array, delta: Array) -> Array:
         deltas.append(delta)  # the last connection's comes first
         return project(path, a, deltas[0])
 
-    direct = rewired(
-        with_any_backward(model),
-        lambda path, layer: _Direct(layer, partial(d_input, path)) if path in paths else layer,
+    direct = replace_linear_layers(
+        with_autodiff_fallback(model),
+        lambda path, layer: (
+            _WithDirectFeedback(layer, partial(d_input, path)) if path in paths else layer
+        ),
     )
-    outputs, saved = batch.through(direct, params)
+    outputs, saved = batch.forward(direct, params)
 
     def backward(delta: Any) -> tuple[Params, Any]:
         deltas.clear()  # loss scaling traces the pass more than once
@@ -200,7 +216,7 @@ def _direct_pass(
     return outputs, backward
 
 
-class _Direct(StandIn):
+class _WithDirectFeedback(LayerProxy):
     d_input: Callable[[Array, Array], Array]
 
     def forward(self, params: Params, x: Array, context: Context) -> tuple[Array, tuple]:

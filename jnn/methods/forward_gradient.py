@@ -9,11 +9,11 @@ from jax import Array
 
 from jnn.core.checks import require_count
 from jnn.core.memory import bytes_of, require_memory
-from jnn.gradients.methods import Batch, Objective
+from jnn.gradients.objective import Batch, Objective
 from jnn.layers.base import Layer, Params
 from jnn.layers.watching import Log, watched
 from jnn.methods.base import Gradient, Method
-from jnn.methods.connections import require_no_surrogate
+from jnn.methods.linear_layers import require_no_surrogate
 
 
 class ForwardGradient(Method):
@@ -51,7 +51,7 @@ class ForwardGradient(Method):
 
         def along_a_direction(key: Array) -> tuple[Any, Params]:
             v = _direction(key, params, model.trainable(params))
-            outputs, change = jax.jvp(lambda p: batch.through(model, p)[0], (params,), (v,))
+            outputs, change = jax.jvp(lambda p: batch.forward(model, p)[0], (params,), (v,))
             slope = optax.tree.vdot(objective.error(outputs, batch), change)
             return outputs, optax.tree.scale(slope, v)
 
@@ -66,7 +66,7 @@ class ForwardGradient(Method):
 
     def _refuse_custom_vjp(self, model: Layer, params: Params, batch: Batch) -> None:
         log = Log()
-        batch.through(watched(model, log), params)
+        batch.forward(watched(model, log), params)
         for visit in log.forward:
             code = jax.make_jaxpr(visit.layer.apply)(visit.params, visit.x, visit.context)
             if "custom_vjp" in str(code):

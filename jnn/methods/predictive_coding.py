@@ -10,18 +10,18 @@ import optax
 from jax import Array, lax
 
 from jnn.core.checks import require_count, require_positive
-from jnn.gradients.methods import Batch, Objective
-from jnn.gradients.mixed import OwnBackward, StandIn
-from jnn.gradients.precision import InPrecision
+from jnn.gradients.custom_backward import CustomVJP, LayerProxy
+from jnn.gradients.mixed_precision import MixedPrecision
+from jnn.gradients.objective import Batch, Objective
 from jnn.layers.base import Layer, Params
 from jnn.layers.context import Context
 from jnn.methods.base import Gradient, Method
-from jnn.methods.connections import (
-    is_connection,
-    parts,
+from jnn.methods.linear_layers import (
+    is_linear_layer,
+    leaf_layers,
+    replace_linear_layers,
     require_no_surrogate,
-    require_only_connections,
-    rewired,
+    require_only_linear_weights,
 )
 
 Activities = dict[str, Array]
@@ -60,11 +60,11 @@ class PredictiveCoding(Method):
         require_positive("rate", self.rate)
 
     def check(self, model: Layer, params: Params) -> None:
-        if isinstance(model, InPrecision):
+        if isinstance(model, MixedPrecision):
             self.refuse(model, "the prediction errors are small differences, which need float32")
-        require_only_connections(self, model, params)
+        require_only_linear_weights(self, model, params)
         require_no_surrogate(self, model, params)
-        depth = sum(is_connection(layer) for _, layer, _ in parts(model, params))
+        depth = sum(is_linear_layer(layer) for _, layer, _ in leaf_layers(model, params))
         if not depth:
             self.refuse(model, "it has no dense or convolutional layer whose output could relax")
         if self.steps < depth:
@@ -131,17 +131,19 @@ def _predictions(
     """The outputs and each connection's μ, in a pass where it hands on its `z`, if it has one."""
     predictions: Activities = {}
 
-    def handed_on(path: str, prediction: Array) -> Array:
+    def substitute(path: str, prediction: Array) -> Array:
         predictions[path] = prediction
         return z.get(path, prediction)
 
-    clamped = rewired(model, lambda path, layer: _Clamped(layer, partial(handed_on, path)))
-    return batch.through(clamped, params)[0], predictions
+    clamped = replace_linear_layers(
+        model, lambda path, layer: _Clamped(layer, partial(substitute, path))
+    )
+    return batch.forward(clamped, params)[0], predictions
 
 
-class _Clamped(StandIn):
-    handed_on: Callable[[Array], Array]
+class _Clamped(LayerProxy):
+    substitute: Callable[[Array], Array]
 
     def forward(self, params: Params, x: Array, context: Context) -> tuple[Array, None]:
         # Inside a loop, a CPU runs autodiff's transposed convolution slowly (jax issue 12868).
-        return self.handed_on(OwnBackward(self.layer).forward(params, x, context)[0]), None
+        return self.handed_on(CustomVJP(self.layer).forward(params, x, context)[0]), None

@@ -1,13 +1,13 @@
 from .benchmarks import bench as bench
 from .boundaries import decision_regions as decision_regions
 from .boundaries import perceptron_path as perceptron_path
-from .glasses import observables as observables
-from .glasses import tempering as tempering
 from .gradients import network as network
 from .gradients import signals as signals
 from .memory import animate as animate
 from .memory import recall as recall
 from .memory import trace as trace
+from .spin_glasses import observables as observables
+from .spin_glasses import tempering as tempering
 from .studies import annealing as annealing
 from .studies import capacity as capacity
 from .style import COLOURS as COLOURS

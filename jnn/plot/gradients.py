@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from jnn.gradients.inside import Signals, root_mean_square
+from jnn.gradients.diagnostics import Signals, root_mean_square
 from jnn.plot.style import COLOURS, figure
 
 

@@ -10,9 +10,9 @@ from matplotlib.ticker import MaxNLocator
 
 from jnn.core.estimates import mean_and_error
 from jnn.plot.style import COLOURS, MARKERS, add_legend, figure
-from jnn.training.grids import shown
+from jnn.training.grids import format_value
+from jnn.training.method_comparison import MethodComparison
 from jnn.training.runs import Run
-from jnn.training.studies import MethodComparison
 from jnn.training.sweeps import Sweep
 
 _ANGLE = "degrees from true gradient"
@@ -69,7 +69,8 @@ def curves(runs: Sweep, name: str | None = None) -> Figure:
     epochs = np.arange(1, values.shape[-1] + 1)
     for number, index in enumerate(np.ndindex(means.shape[:-1])):
         settings = [
-            f"{key}={shown(tried[i])}" for i, (key, tried) in zip(index, runs.grid, strict=True)
+            f"{key}={format_value(tried[i])}"
+            for i, (key, tried) in zip(index, runs.grid, strict=True)
         ]
         lost = runs.diverged[index].sum()
         label = (", ".join(settings) or "mean") + (f" ({lost} diverged)" if lost else "")

@@ -7,7 +7,7 @@ import numpy as np
 from jax import Array
 
 from jnn.core.pytrees import Spec
-from jnn.gradients.precision import InPrecision
+from jnn.gradients.mixed_precision import MixedPrecision
 from jnn.layers import activations, attention, containers, dense, pooling, recurrent, regularizers
 from jnn.layers.base import Layer
 from jnn.layers.convolution import Conv
@@ -18,7 +18,7 @@ from jnn.training.examples import Examples
 _ROW_BY_ROW = {
     *(activations.Identity, activations.Sigmoid, activations.Tanh, activations.ReLU),
     *(activations.LeakyReLU, activations.GELU, activations.Sign, activations.Softmax),
-    *(containers.Sequential, containers.Residual, containers.Frozen, InPrecision),
+    *(containers.Sequential, containers.Residual, containers.Frozen, MixedPrecision),
     *(dense.Dense, dense.RadialBasis, dense.Embedding, Conv, GraphConv),
     *(pooling.MaxPool, pooling.AvgPool, pooling.Flatten),
     *(regularizers.Dropout, regularizers.LayerNorm, regularizers.LocalResponseNorm),
@@ -31,10 +31,10 @@ def works_row_by_row(model: Layer) -> bool:
 
     A short batch can then be padded with rows of zero weight, which saves compiling a second step.
     """
-    return all(type(one) in _ROW_BY_ROW or says_row_by_row(one) for one in model.all_layers())
+    return all(type(one) in _ROW_BY_ROW or declares_row_by_row(one) for one in model.all_layers())
 
 
-def says_row_by_row(part: Spec) -> bool:
+def declares_row_by_row(part: Spec) -> bool:
     """Whether the class of a layer, loss or method itself sets `row_by_row = True`."""
     return vars(type(part)).get("row_by_row", False)
 
@@ -49,7 +49,7 @@ class Batches(NamedTuple):
     """Which rows are not padding, if any are."""
 
 
-def schedule(order: Array, batch_size: int, pad: bool) -> list[Batches]:
+def epoch_batches(order: Array, batch_size: int, pad: bool) -> list[Batches]:
     """The batches of an epoch. Unless it is padded, a short one comes in a group of its own."""
     size = len(order)
     full, left = divmod(size, batch_size)
@@ -61,7 +61,7 @@ def schedule(order: Array, batch_size: int, pad: bool) -> list[Batches]:
     return groups + [Batches(numbers[full:], order[None, size - left :], None)] * bool(left)
 
 
-def padded(examples: Examples, size: int) -> tuple[Examples, np.ndarray]:
+def pad_rows(examples: Examples, size: int) -> tuple[Examples, np.ndarray]:
     """At least `size` rows, and which of them are real."""
     places = np.arange(max(size, examples.size))
     if examples.size < size:

@@ -18,7 +18,7 @@ from jnn.training import old_fingerprints
 from jnn.training.fingerprints import OPTIMISER, fingerprint_of, first_difference
 from jnn.training.preparation import Setup
 from jnn.training.runs import Run
-from jnn.training.trainer import Logged, State
+from jnn.training.trainer import EpochLog, State
 
 
 class Checkpoint:
@@ -30,7 +30,7 @@ class Checkpoint:
         self._model = _if_storable(model)
         self._epochs_in_file: int | None = None
 
-    def resumed(self, epochs: int) -> tuple[State, list[Logged]]:
+    def resumed(self, epochs: int) -> tuple[State, list[EpochLog]]:
         """Where the run stands: at its start if there is no file yet."""
         exists = self.path.exists()
         # The first process waits here, so that it writes no file until all have looked for one.
@@ -49,13 +49,13 @@ class Checkpoint:
         if run.epochs > epochs:
             raise ValueError(f"{self.path} is already at epoch {run.epochs}; ask for at least that")
         self._epochs_in_file = run.epochs
-        structure = jax.tree.structure(_changing(self._start))
+        structure = jax.tree.structure(_saved_state(self._start))
         changing = jax.tree.unflatten(structure, map(jnp.asarray, run.resumable["state"]))
-        logs = [Logged(run.history, run.monitored)] if run.epochs else []
+        logs = [EpochLog(run.history, run.monitored)] if run.epochs else []
         return self._start._replace(**changing), logs
 
     def _first_difference(self, saved: dict[str, Any]) -> str | None:
-        own = jax.tree.leaves(_changing(self._start))
+        own = jax.tree.leaves(_saved_state(self._start))
         fits = list(map(np.shape, saved["state"])) == list(map(np.shape, own))
         if "probe" in saved:
             streamed = self._fingerprint["streamed"]
@@ -73,7 +73,7 @@ class Checkpoint:
             return
         began, mesh = time.perf_counter(), self._setup.mesh
         if mesh is None or jax.process_index() == mesh.devices[0].process_index:
-            resumable = {"of": self._fingerprint, "state": jax.tree.leaves(_changing(state))}
+            resumable = {"of": self._fingerprint, "state": jax.tree.leaves(_saved_state(state))}
             whole = dataclasses.replace(run, model=self._model, resumable=resumable)
             write(self.path, whole, check_code=False)
         self._epochs_in_file = run.epochs
@@ -90,5 +90,5 @@ def _if_storable(model: Layer) -> Any:
     return model
 
 
-def _changing(state: State) -> dict[str, Any]:
-    return state.moving() | {"epoch": state.epoch, "best": state.best}
+def _saved_state(state: State) -> dict[str, Any]:
+    return state.carry() | {"epoch": state.epoch, "best": state.best}

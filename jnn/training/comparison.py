@@ -8,14 +8,14 @@ import optax
 from jax import Array
 
 from jnn.core.checks import as_key, require_count
-from jnn.core.sharding import outside_the_current_mesh
-from jnn.gradients import comparison as of_backprop
+from jnn.core.sharding import without_ambient_mesh
+from jnn.gradients.backprop_cost import Comparison, compare_backprop
 from jnn.layers.base import Layer, Params
 from jnn.layers.context import Context
 from jnn.losses import Hinge, Loss, SigmoidCrossEntropy, SoftmaxCrossEntropy, TokenCrossEntropy
 from jnn.methods.base import Method
 from jnn.training.examples import is_stream
-from jnn.training.studies import MethodComparison, Optimizer, Study
+from jnn.training.method_comparison import MethodComparison, Optimizer, Study
 
 type Entry = str | Method | tuple[str | Method, Optimizer]
 type Methods = Sequence[Entry] | Mapping[str, Entry]
@@ -52,10 +52,10 @@ def compare_methods(
     y: Any,
     context: Context | None = None,
     repeats: int | None = None,
-) -> of_backprop.Comparison: ...
+) -> Comparison: ...
 
 
-@outside_the_current_mesh  # type: ignore[misc]
+@without_ambient_mesh  # type: ignore[misc]
 def compare_methods(
     model: Layer,
     loss: Loss,
@@ -71,7 +71,7 @@ def compare_methods(
     epochs: int | None = None,
     progress: bool | None = None,
     **options: Any,
-) -> MethodComparison | of_backprop.Comparison:
+) -> MethodComparison | Comparison:
     """Trains one model by each method, and measures accuracy, alignment, time and memory.
 
     Seed s is the run that `fit` makes with `jax.random.fold_in(key, s)`, so all methods get the
@@ -121,7 +121,7 @@ def compare_methods(
         _refuse("without an optimiser", epochs=epochs)
         if methods is None:
             _refuse("without methods=", key=key, seeds=seeds, progress=progress, **options)
-            return of_backprop.compare_methods(model, loss, params, x, y, context, repeats)
+            return compare_backprop(model, loss, params, x, y, context, repeats)
         optimizer, epochs, key = _NO_UPDATE, 0, as_key(key, "compare_methods")
         options = {"batch_size": None, **options, "params": params}
     _refuse("beside methods=", method=options.get("method"))
@@ -135,7 +135,7 @@ def compare_methods(
         options.setdefault("metrics", ["accuracy"])
     options["context"] = context
     study = Study(model, loss, x, y, as_key(key, "compare_methods"), epochs, options)
-    return study.of(_named(methods, optimizer), seeds, repeats, progress)
+    return study.compare(_named(methods, optimizer), seeds, repeats, progress)
 
 
 def _named(methods: Methods | None, optimizer: Any) -> dict[str, tuple[Any, Optimizer]]:

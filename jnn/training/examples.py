@@ -12,9 +12,9 @@ from jax import Array
 
 from jnn.core.arrays import ColumnNames, column_names
 from jnn.core.checks import require_finite
-from jnn.core.sharding import gathered
+from jnn.core.sharding import gather
 from jnn.core.tables import by_path
-from jnn.gradients.methods import Batch
+from jnn.gradients.objective import Batch
 from jnn.layers.base import as_arrays
 from jnn.layers.context import Context
 
@@ -35,7 +35,7 @@ class Examples(NamedTuple):
     def rows(self, chosen: Any) -> "Examples":
         return jax.tree.map(lambda array: array[chosen], self)
 
-    def rows_at_once(self, wanted: int, context: Context) -> int:
+    def effective_batch_size(self, wanted: int, context: Context) -> int:
         """The size of a batch. The nodes of one graph must stay together, and in order."""
         is_one_graph = context.edges is not None and jax.tree.leaves(self.x)[0].ndim <= 2
         return self.size if is_one_graph else min(int(wanted), self.size)
@@ -68,7 +68,7 @@ def checked_examples(
     """`examples` as arrays of one length, with no NaN but at padded steps."""
     parts = zip(Examples._fields, examples, (*(columns or Columns()), None, None), strict=True)
     examples = Examples(
-        *(as_arrays(whose + name, gathered(part), names) for name, part, names in parts)
+        *(as_arrays(whose + name, gather(part), names) for name, part, names in parts)
     )
     arrays = {whose + path: array for path, array in by_path(examples).items()}
     if not jax.tree.leaves(examples.x):

@@ -18,9 +18,9 @@ import numpy as np
 import optax
 from jax import Array
 
-from jnn.core.sharding import gathered
-from jnn.gradients.methods import Batch, Objective
-from jnn.gradients.precision import InPrecision
+from jnn.core.sharding import gather
+from jnn.gradients.mixed_precision import MixedPrecision
+from jnn.gradients.objective import Batch, Objective
 from jnn.layers.base import Layer, Params
 from jnn.layers.context import Context
 from jnn.layers.parameters import drawn_params
@@ -28,8 +28,8 @@ from jnn.layers.statistics import after_pass, has_statistics, statistics_mask, w
 from jnn.training import optimizers
 from jnn.training.compilation import TrainerJit
 from jnn.training.digests import code_digest, data_digest
-from jnn.training.engine import start
 from jnn.training.examples import Examples, Stream
+from jnn.training.loop import initial_state
 from jnn.training.preparation import Setup
 from jnn.training.trainer import State, Trainer
 
@@ -45,7 +45,7 @@ _SCHEDULE_COUNTS = np.geomspace(16, 2**27, 47).astype(np.int32)
 def fingerprint_of(setup: Setup, state: State) -> Fingerprint:
     """For the run that begins at `state`."""
     trainer, data = setup.trainer, setup.data
-    edges, streamed, order = gathered(data.context.edges), None, None
+    edges, streamed, order = gather(data.context.edges), None, None
     if setup.stream is None:
         assert data.training is not None
         trial = jax.tree.map(lambda array: np.asarray(array)[: trainer.batch_size], data.training)
@@ -53,13 +53,15 @@ def fingerprint_of(setup: Setup, state: State) -> Fingerprint:
         streamed, order, trial = _stream_digests_and_trial(setup.stream, trainer.batch_size, edges)
         if not isinstance(setup.stream.source, list | tuple):
             order = None  # any other iterable may shuffle itself
-        state = start(trainer, state.key, setup.settings, setup.params, trial.x)
+        state = initial_state(trainer, state.key, setup.hyperparameters, setup.params, trial.x)
     names = [name for name, _ in setup.given[1]]
     exact = {
         DATA: data_digest(data.training, data.validation, edges, streamed, order),
         BATCH_SIZE: data_digest(trainer.batch_size),
         START: data_digest(state.key, data.context.key, jax.device_get(setup.params)),
-        OPTIONS: data_digest(trainer.shuffle, trainer.patience, sorted(names), setup.settings),
+        OPTIONS: data_digest(
+            trainer.shuffle, trainer.patience, sorted(names), setup.hyperparameters
+        ),
     }
 
     context = Context(state.key, edges, trial.mask, data.context.batch_statistics)
@@ -73,9 +75,9 @@ def fingerprint_of(setup: Setup, state: State) -> Fingerprint:
         }
         outputs, *scored = _step(*arguments)
         results = {
-            MODEL: _sums(outputs),
-            START: _sums(state.params),
-            OPTIONS: _sums(scored),
+            MODEL: _checksums(outputs),
+            START: _checksums(state.params),
+            OPTIONS: _checksums(scored),
             OPTIMISER: _trial_updates(trainer, state),
         }
     if setup.params is None:
@@ -86,7 +88,7 @@ def fingerprint_of(setup: Setup, state: State) -> Fingerprint:
         "environment": _environment(),
         "code": {what: code_digest(trace.jaxpr) for what, trace in traces.items()},
         "results": results,
-        "tolerance": 0.05 if isinstance(trainer.model, InPrecision) else 1e-3,
+        "tolerance": 0.05 if isinstance(trainer.model, MixedPrecision) else 1e-3,
     }
 
 
@@ -119,23 +121,23 @@ def first_difference(saved: Fingerprint, own: Fingerprint) -> str | None:
 
 @jax.jit
 def _forward(model: Layer, params: Params, batch: Batch) -> Any:
-    return batch.through(model, params)[0]
+    return batch.forward(model, params)[0]
 
 
 @TrainerJit
 def _step(trainer: Trainer, state: State, trial: Examples, context: Context) -> tuple[Any, ...]:
     """All that a step computes before the optimiser's update."""
     params, scorer, (batch, weight) = state.params, trainer.scorer, trial.batch(context)
-    objective = Objective(trainer.model, scorer.loss, state.settings.get("l2"))
+    objective = Objective(trainer.model, scorer.loss, state.hyperparameters.get("l2"))
     loss, found = objective.gradient(trainer.method, params, batch, state.method_state, state.key)
-    taken = trainer.taken(params, batch, weight, loss, found)
-    totals = jax.tree.map(lambda total: total[None], taken.totals)
+    result = trainer.step_result(params, batch, weight, loss, found)
+    totals = jax.tree.map(lambda total: total[None], result.totals)
     scored = scorer.results(totals, found.outputs, trial.y)
-    statistics = _moved_statistics(trainer.model, params, batch)
-    return found.outputs, found.d_params, scored, taken.monitored, found.state, statistics
+    statistics = _updated_statistics(trainer.model, params, batch)
+    return found.outputs, found.d_params, scored, result.monitored, found.state, statistics
 
 
-def _moved_statistics(model: Layer, params: Params, batch: Batch) -> list[Array]:
+def _updated_statistics(model: Layer, params: Params, batch: Batch) -> list[Array]:
     """From made-up old values, since the first batch replaces the initial ones at any momentum."""
     if not has_statistics(params):
         return []
@@ -147,9 +149,9 @@ def _moved_statistics(model: Layer, params: Params, batch: Batch) -> list[Array]
 @TrainerJit
 def _update(trainer: Trainer, state: State, params: Params, size: Array) -> tuple[Any, Any, Any]:
     """The change of made-up parameters under a made-up gradient, and the states around it."""
-    optimizer = trainer.optimizer_for(state.settings)
+    optimizer = trainer.optimizer_for(state.hyperparameters)
     gradients = jax.tree.map(lambda leaf: (size * jnp.sin(300 * leaf)).astype(leaf.dtype), params)
-    moved, after = optimizers.step_in_a_bowl(optimizer, state.optimizer, params, gradients)
+    moved, after = optimizers.step_on_quadratic(optimizer, state.optimizer, params, gradients)
     changes = jax.tree.map(jnp.subtract, moved, params)
     return changes, after, optimizers.initial_state(optimizer, params)
 
@@ -168,11 +170,11 @@ def _trial_updates(trainer: Trainer, state: State) -> np.ndarray:
             )
         size = np.float32(10.0 ** (step - 4) if count is None else 1e4)
         changes, optimizer, _ = _update(trainer, state._replace(optimizer=optimizer), params, size)
-        rows.append(_sums(changes))
+        rows.append(_checksums(changes))
     return np.stack(rows)
 
 
-def _sums(tree: Any) -> np.ndarray:
+def _checksums(tree: Any) -> np.ndarray:
     """Two numbers for each array, which are close if the arrays are: its positive and its negative
     values, summed with uneven weights."""
     sums = []
@@ -207,11 +209,12 @@ def _stream_digests_and_trial(stream: Stream, size: int, edges: Any) -> tuple[in
 
 
 def _environment() -> str:
-    return f"jax {jax.__version__} on {jax.default_backend()}, optax {optax.__version__}, {_jnn()}"
+    libraries = f"jax {jax.__version__} on {jax.default_backend()}, optax {optax.__version__}"
+    return f"{libraries}, {_source_checksum()}"
 
 
 @cache
-def _jnn() -> str:
+def _source_checksum() -> str:
     """Its source and not its version, which stays the same while it is being edited."""
     sources = sorted(Path(__file__).parents[1].rglob("*.py"))
     return f"jnn {zlib.crc32(b''.join(path.read_bytes() for path in sources)):08x}"

@@ -14,19 +14,19 @@ from numpy.typing import ArrayLike
 
 from jnn.core.checks import as_key, require_count
 from jnn.core.progress import progress_bar
-from jnn.core.sharding import outside_the_current_mesh
+from jnn.core.sharding import without_ambient_mesh
 from jnn.layers.base import Layer, Params
 from jnn.layers.context import Context
 from jnn.losses import Loss
 from jnn.methods.base import Method
 from jnn.training.checkpoints import Checkpoint
-from jnn.training.engine import Engine, start
+from jnn.training.loop import TrainingLoop, initial_state
 from jnn.training.preparation import GivenMetrics, Options, set_up
-from jnn.training.runs import DivergedError, Run, described, first_epochs, run_from
+from jnn.training.runs import DivergedError, Run, first_epochs, format_last_epoch, run_from
 from jnn.training.trainer import Step
 
 
-@outside_the_current_mesh
+@without_ambient_mesh
 def fit(
     model: Layer,
     loss: Loss,
@@ -111,10 +111,12 @@ def fit(
         monitor=monitor, shuffle=shuffle, compute_dtype=compute_dtype, mesh=mesh,
     )  # fmt: skip
     setup = set_up(model, loss, optimizer, x, y, passes, options)
-    state = start(setup.trainer, as_key(key, "fit"), setup.settings, setup.params, setup.example)
+    state = initial_state(
+        setup.trainer, as_key(key, "fit"), setup.hyperparameters, setup.params, setup.example
+    )
     file = None if checkpoint is None else Checkpoint(checkpoint, model, setup, state)
     state, logs = file.resumed(epochs) if file else (state, [])
-    engine = Engine(setup, state)
+    loop = TrainingLoop(setup, state)
 
     def so_far() -> Run:
         return run_from(model, state, logs, setup.columns.x)
@@ -125,14 +127,14 @@ def fit(
     try:
         with progress_bar("epoch", epochs, progress) as show:
             done = int(state.epoch)
-            for count in engine.stretches(epochs - done, one_by_one=callback is not None):
-                after, log = engine.advance(state, count)
+            for count in loop.epochs_per_call(epochs - done, one_by_one=callback is not None):
+                after, log = loop.advance(state, count)
                 gained = int(after.epoch) - done
                 # One assignment, so that Ctrl-C never finds the two out of step.
                 state, logs = after, logs + [first_epochs(log, gained)] * bool(gained)
                 done += gained
                 if gained:
-                    show(done, described(logs[-1].history))
+                    show(done, format_last_epoch(logs[-1].history))
                 if gained < count or (callback and _says_stop(callback(so_far()))):
                     break
                 if file and file.is_due:

@@ -11,10 +11,10 @@ from jnn.core.pytrees import Spec
 from jnn.layers.base import Params
 from jnn.training import optimizers
 
-Settings = dict[str, np.ndarray]
+Hyperparameters = dict[str, np.ndarray]
 
 
-def checked_grid(grid: Mapping[str, Any], optimizer: Any) -> Settings:
+def checked_grid(grid: Mapping[str, Any], optimizer: Any) -> Hyperparameters:
     axes = {name: np.asarray(real_array(f"grid[{name!r}]", own)) for name, own in grid.items()}
     for name, values in axes.items():
         require_finite(f"grid[{name!r}]", values)
@@ -34,11 +34,11 @@ def checked_grid(grid: Mapping[str, Any], optimizer: Any) -> Settings:
     return axes
 
 
-def shown(value: np.generic) -> str:
+def format_value(value: np.generic) -> str:
     return str(value) if value.dtype == bool else f"{value:g}"
 
 
-class WithArguments(Spec):
+class HashablePartial(Spec):
     """As `functools.partial`, but equal ones share their compiled code."""
 
     function: Callable[..., Any]
@@ -48,44 +48,48 @@ class WithArguments(Spec):
         return self.function(**dict(self.arguments), **others)
 
 
-def families(
-    optimizer: Any, settings: Settings, count: int, params: Params
-) -> Iterator[tuple[Any, np.ndarray, Settings]]:
+def compilation_groups(
+    optimizer: Any, hyperparameters: Hyperparameters, count: int, params: Params
+) -> Iterator[tuple[Any, np.ndarray, Hyperparameters]]:
     """Splits the members by the settings that the optimiser needs as Python numbers.
 
     Yields:
         The optimiser with those filled in, the members that have them, and their other settings.
     """
-    first = {name: values[0].item() for name, values in settings.items() if name != "l2"}
+    first = {name: values[0].item() for name, values in hyperparameters.items() if name != "l2"}
     traced: list[str] = []
     for name, value in first.items():
         # A flag may be tested with `is`, which a tracer would pass in silence.
         if not isinstance(value, bool) and _can_trace(optimizer, first, [*traced, name], params):
             traced.append(name)
     fixed = [name for name in first if name not in traced]
-    free = {name: values.astype(float) for name, values in settings.items() if name not in fixed}
+    free = {
+        name: values.astype(float) for name, values in hyperparameters.items() if name not in fixed
+    }
     if not fixed:
         yield optimizer, np.arange(count), free
         return
-    rows = np.stack([settings[name] for name in fixed], 1)
+    rows = np.stack([hyperparameters[name] for name in fixed], 1)
     for row in np.unique(rows, axis=0):
         members = np.flatnonzero((rows == row).all(1))
-        arguments = tuple((name, settings[name][members[0]].item()) for name in fixed)
+        arguments = tuple((name, hyperparameters[name][members[0]].item()) for name in fixed)
         own = {name: values[members] for name, values in free.items()}
-        yield WithArguments(optimizer, arguments), members, own
+        yield HashablePartial(optimizer, arguments), members, own
 
 
 def _can_trace(optimizer: Any, values: dict[str, Any], names: list[str], params: Params) -> bool:
     others = tuple(pair for pair in values.items() if pair[0] not in names)
     traced = {name: np.float32(values[name]) for name in names}
     try:
-        _one_step.eval_shape(WithArguments(optimizer, others), traced, params)
+        _one_step.eval_shape(HashablePartial(optimizer, others), traced, params)
     except (TypeError, ValueError, AttributeError):
         return False
     return True
 
 
 @jax.jit
-def _one_step(optimizer: WithArguments, settings: dict[str, Any], params: Params) -> Any:
-    made = optimizers.with_extra_arguments(optimizer(**settings))
-    return optimizers.step_in_a_bowl(made, optimizers.initial_state(made, params), params, params)
+def _one_step(optimizer: HashablePartial, hyperparameters: dict[str, Any], params: Params) -> Any:
+    made = optimizers.with_extra_arguments(optimizer(**hyperparameters))
+    return optimizers.step_on_quadratic(
+        made, optimizers.initial_state(made, params), params, params
+    )

@@ -46,7 +46,7 @@ def first_difference(
         MODEL: _digest(trainer.model, jax.tree.map(np.shape, start.params)),
         DATA: _digest(arrays, streamed),
         BATCH_SIZE: _digest(trainer.batch_size),
-        OPTIONS: _digest(choices, setup.settings, trainer.monitor),
+        OPTIONS: _digest(choices, setup.hyperparameters, trainer.monitor),
         START: _digest(jax.random.key_data(start.key), setup.params),
     }
     for what, digest in own.items():
@@ -98,7 +98,7 @@ def _as_json(value: Any, arrays: dict[str, np.ndarray], path: str) -> Any:
 @TrainerJit
 def _probe(trainer: Trainer, start: State) -> jax.Array:
     """The sizes of the optimiser's updates on made-up gradients."""
-    optimizer = trainer.optimizer_for(start.settings)
+    optimizer = trainer.optimizer_for(start.hyperparameters)
     params = jax.tree.map(lambda leaf: jnp.ones((1,) * leaf.ndim, leaf.dtype), start.params)
 
     def bowl(params: Any) -> Any:

@@ -42,9 +42,9 @@ def initial_state(optimizer: Optimizer, params: Params) -> Any:
         state = SlowWeights(params, optimizer.init(pair))
     else:
         state = optimizer.init(params)
-        if _within(state, optax.LookaheadState):
+        if _find_states(state, optax.LookaheadState):
             raise ValueError("optax.lookahead must be outermost: lookahead(chain(...), ...)")
-    if _within(state, contrib.DifferentiallyPrivateAggregateState):
+    if _find_states(state, contrib.DifferentiallyPrivateAggregateState):
         raise ValueError(
             "optax.contrib.dpsgd and differentially_private_aggregate need a gradient for each "
             "example and batches drawn by Poisson sampling, which fit does not make; write the "
@@ -53,7 +53,7 @@ def initial_state(optimizer: Optimizer, params: Params) -> Any:
     return state
 
 
-def updated(
+def apply_step(
     optimizer: Optimizer,
     state: Any,
     params: Params,
@@ -69,9 +69,9 @@ def updated(
         moved: Any = optax.apply_updates(pair, updates)
         return moved.fast, SlowWeights(moved.slow, inner)
     extras: dict[str, Any] = {"value": value, "grad": gradients, "value_fn": value_fn}
-    if _within(state, contrib.SAMState):  # it takes no other keyword
+    if _find_states(state, contrib.SAMState):  # it takes no other keyword
         extras = {"grad_fn": lambda params, _: grad_fn(params)}
-    elif _within(state, (contrib.SophiaState, contrib.HutchinsonState)):
+    elif _find_states(state, (contrib.SophiaState, contrib.HutchinsonState)):
         extras["obj_fn"] = value_fn
     updates, state = optimizer.update(gradients, state, params, **extras)
     return optax.apply_updates(params, updates), state
@@ -81,15 +81,15 @@ def params_to_evaluate(state: Any, params: Params) -> Params:
     """The iterate that Optax says to test and to keep. Gradients may be taken at another."""
     if isinstance(state, SlowWeights):
         return state.slow
-    for sam in _within(state, contrib.SAMState):
+    for sam in _find_states(state, contrib.SAMState):
         if sam.cache is not None:  # between two true steps, `params` are the adversary's
-            params = _over_own_leaves(
+            params = _map_unmasked(
                 lambda true, now, s=sam: jnp.where(s.steps_since_sync > 0, true, now),
                 sam.cache,
                 params,
             )
-    for free in _within(state, contrib.ScheduleFreeState):
-        params = _over_own_leaves(
+    for free in _find_states(state, contrib.ScheduleFreeState):
+        params = _map_unmasked(
             lambda z, y, s=free: contrib.schedule_free_eval_params(s._replace(z=z), y),
             free.z,
             params,
@@ -97,43 +97,45 @@ def params_to_evaluate(state: Any, params: Params) -> Params:
     return params
 
 
-def keeps_another_iterate(state: Any) -> bool:
-    return bool(_within(state, (SlowWeights, contrib.SAMState, contrib.ScheduleFreeState)))
+def has_separate_eval_params(state: Any) -> bool:
+    return bool(_find_states(state, (SlowWeights, contrib.SAMState, contrib.ScheduleFreeState)))
 
 
 def reduces_on_plateau(state: Any) -> bool:
-    return bool(_within(state, contrib.ReduceLROnPlateauState))
+    return bool(_find_states(state, contrib.ReduceLROnPlateauState))
 
 
-def judges_single_batches(optimizer: Optimizer, state: Any, params: Params) -> Array:
+def plateau_sees_single_batches(optimizer: Optimizer, state: Any, params: Params) -> Array:
     """Whether a `reduce_on_plateau` within it acts on one value, without averaging any."""
 
     def step(state: Any, _: None) -> tuple[Any, Any]:
-        state = step_in_a_bowl(optimizer, state, params, params)[1]
-        plateaus = _within(state, contrib.ReduceLROnPlateauState)
+        state = step_on_quadratic(optimizer, state, params, params)[1]
+        plateaus = _find_states(state, contrib.ReduceLROnPlateauState)
         return state, jnp.array([(p.count > 0, p.best_value < jnp.inf) for p in plateaus])
 
     averaged, acted = lax.scan(step, state, length=_PLATEAU_TRIAL_STEPS)[1].any(0).T
     return (acted & ~averaged).any()
 
 
-def step_in_a_bowl(
+def step_on_quadratic(
     optimizer: Optimizer, state: Any, params: Params, gradients: Params
 ) -> tuple[Params, Any]:
     """A step on a made-up objective, Σ‖params‖², by which to learn about an optimiser."""
 
-    def bowl(params: Params) -> Any:
+    def quadratic(params: Params) -> Any:
         return sum((leaf**2).sum() for leaf in jax.tree.leaves(params))
 
-    return updated(optimizer, state, params, gradients, bowl(params), bowl, jax.grad(bowl))
+    return apply_step(
+        optimizer, state, params, gradients, quadratic(params), quadratic, jax.grad(quadratic)
+    )
 
 
-def _within(state: Any, kind: type | tuple[type, ...]) -> list[Any]:
+def _find_states(state: Any, kind: type | tuple[type, ...]) -> list[Any]:
     nodes = jax.tree.leaves(state, is_leaf=lambda node: isinstance(node, kind))
     return [node for node in nodes if isinstance(node, kind)]
 
 
-def _over_own_leaves(function: Callable[..., Any], own: Any, params: Params) -> Params:
+def _map_unmasked(function: Callable[..., Any], own: Any, params: Params) -> Params:
     """Under `optax.masked` or `multi_transform`, a state covers only some of the parameters."""
 
     def is_masked(node: Any) -> bool:

@@ -12,12 +12,12 @@ from jax.sharding import Mesh
 from jnn.core.checks import require_count, require_finite
 from jnn.core.devices import aligned
 from jnn.core.memory import bytes_of, require_memory
-from jnn.core.sharding import flattened, gathered, placed
+from jnn.core.sharding import flat_mesh, gather, put_on_mesh
 from jnn.core.tables import by_path
+from jnn.gradients.input_checks import cached_by_shape, checked_outputs
 from jnn.gradients.loss_adapters import as_loss
-from jnn.gradients.methods import checked_l2
-from jnn.gradients.precision import InPrecision as InPrecision
-from jnn.gradients.problems import cached_by_shape, checked_outputs
+from jnn.gradients.mixed_precision import MixedPrecision as MixedPrecision
+from jnn.gradients.objective import checked_l2
 from jnn.gradients.synthetic_batches import with_rows
 from jnn.layers.base import Layer, Params, require_layer
 from jnn.layers.context import Context, prepared
@@ -25,7 +25,7 @@ from jnn.layers.parameters import drawn_params
 from jnn.losses import Loss, TokenCrossEntropy, ZeroOne
 from jnn.methods.backprop import as_method
 from jnn.methods.base import Method
-from jnn.training.batching import says_row_by_row
+from jnn.training.batching import declares_row_by_row
 from jnn.training.digests import code_digest
 from jnn.training.examples import (
     Columns,
@@ -35,7 +35,7 @@ from jnn.training.examples import (
     examples_from,
     is_stream,
 )
-from jnn.training.scoring import Metrics, as_metrics, checked, scorer_for
+from jnn.training.scoring import Metrics, as_metrics, check_against_model, scorer_for
 from jnn.training.trainer import Data, Step, Trainer
 
 type GivenMetrics = Iterable[str] | Mapping[str, Loss | Callable[[Any, Any], Any]]
@@ -69,7 +69,7 @@ class Setup(NamedTuple):
     """Those that the user gave, if any."""
     shapes: Params
     """The parameters, or their shapes."""
-    settings: dict[str, Any]
+    hyperparameters: dict[str, Any]
     mesh: Mesh | None
     columns: Columns
     given: tuple[Loss, Metrics]
@@ -102,7 +102,7 @@ def set_up(
     validation = _validation(options, first, columns, has_targets)
     example = first.rows(slice(batch_size)).x
 
-    params = gathered(options.get("params"))
+    params = gather(options.get("params"))
     for path, leaf in by_path(params).items():
         require_finite(f"params' {path}", leaf)
     shapes = drawn_params.eval_shape(model, first.x) if params is None else params
@@ -117,17 +117,19 @@ def set_up(
         def check(batch: Examples) -> None:
             if by_path(batch).keys() != by_path(first).keys():
                 raise ValueError("every batch must have the first one's parts: x, y, weights, mask")
-            checked(model, [loss, *dict(metrics).values()], shapes, batch, context.edges)
+            check_against_model(
+                model, [loss, *dict(metrics).values()], shapes, batch, context.edges
+            )
 
         stream.check = check
 
     if (shuffle := options.get("shuffle", "auto")) not in (True, False, "auto"):
         raise ValueError(f"shuffle must be True, False or 'auto', not {shuffle!r}")
-    dtype, mesh = options.get("compute_dtype"), flattened(options.get("mesh"))
+    dtype, mesh = options.get("compute_dtype"), flat_mesh(options.get("mesh"))
     monitor, method = options.get("monitor"), as_method(options.get("method", "auto"), model, loss)
-    pads = scorer.pads and says_row_by_row(method)
+    pads = scorer.pads and declares_row_by_row(method)
     trainer = Trainer(
-        model if dtype is None else InPrecision(model, jnp.dtype(dtype).name),
+        model if dtype is None else MixedPrecision(model, jnp.dtype(dtype).name),
         scorer,
         optimizer,
         method,
@@ -141,9 +143,11 @@ def set_up(
     counted = scorer.counted(training), scorer.counted(validation)
     data = Data(training, validation, replace(context, mask=None), counted)
     data = _on_device(data, shapes, mesh, has_targets)
-    settings = {} if l2 is None else {"l2": float(l2)}
+    hyperparameters = {} if l2 is None else {"l2": float(l2)}
     given = (loss, metrics)
-    return Setup(trainer, data, stream, example, params, shapes, settings, mesh, columns, given)
+    return Setup(
+        trainer, data, stream, example, params, shapes, hyperparameters, mesh, columns, given
+    )
 
 
 def _require_x_to_fit_as_targets(
@@ -174,7 +178,7 @@ def _on_device(data: Data, shapes: Params, mesh: Mesh | None, has_targets: bool)
     needed = sum(leaf.nbytes for leaf in jax.tree.leaves(data) if isinstance(leaf, np.ndarray))
     require_memory(needed, "a copy of the data", "give an iterable of batches")
     require_memory(needed + 4 * bytes_of(shapes), "training this model", "make it smaller")
-    data = placed(jax.tree.map(aligned, data), mesh)
+    data = put_on_mesh(jax.tree.map(aligned, data), mesh)
     if data.training is not None and is_shared:
         data = data._replace(training=data.training._replace(y=data.training.x))
     return data
@@ -218,7 +222,10 @@ def _batch_size(options: Options, training: Examples, context: Context) -> int:
         wanted = 128
     elif wanted is not None:
         require_count("batch_size", wanted)
-    size, weights = training.rows_at_once(wanted or training.size, context), training.weights
+    size, weights = (
+        training.effective_batch_size(wanted or training.size, context),
+        training.weights,
+    )
     if size == 1 and weights is not None and len(np.unique(weights[weights > 0])) > 1:
         raise ValueError("weights share out each batch's loss, so they need a batch_size above 1")
     return size

@@ -8,12 +8,12 @@ import numpy as np
 
 from jnn.core.arrays import ColumnNames
 from jnn.core.pytrees import Record, static
-from jnn.core.sharding import gathered
+from jnn.core.sharding import gather
 from jnn.layers.base import Layer, Params, as_arrays
 from jnn.layers.context import Context
 from jnn.methods.base import MethodState
-from jnn.training.metrics import predict
-from jnn.training.trainer import Logged, State, trained_params
+from jnn.training.evaluation import predict
+from jnn.training.trainer import EpochLog, State, trained_params
 
 
 class Run(Record):
@@ -51,7 +51,7 @@ class Run(Record):
         return predict(self.model, self.params, as_arrays("x", x, self.columns), context=context)
 
     def __repr__(self) -> str:
-        last = f", {described(self.history)}" if self.epochs else ""
+        last = f", {format_last_epoch(self.history)}" if self.epochs else ""
         return f"Run({self.model}, epochs={self.epochs}{last})"
 
 
@@ -69,20 +69,23 @@ class DivergedError(ArithmeticError):
         self.run = run
 
 
-def described(history: dict[str, np.ndarray]) -> str:
+def format_last_epoch(history: dict[str, np.ndarray]) -> str:
     return ", ".join(f"{name}={values[-1]:.4g}" for name, values in history.items())
 
 
-def run_from(model: Layer, state: State, logs: list[Logged], columns: ColumnNames) -> Run:
+def run_from(model: Layer, state: State, logs: list[EpochLog], columns: ColumnNames) -> Run:
     """`logs` hold the finished epochs and nothing else."""
     history: Any = {"loss": np.zeros(0, np.float32)}
     monitored = None
     if logs:
         # By leaves, since a monitor's named tuple comes back from a checkpoint as a plain one.
-        leaves = (filled_up(parts, 0) for parts in zip(*map(jax.tree.leaves, logs), strict=True))
+        leaves = (
+            concatenate_with_nan(parts, 0)
+            for parts in zip(*map(jax.tree.leaves, logs), strict=True)
+        )
         history, monitored = jax.tree.unflatten(jax.tree.structure(logs[-1]), leaves)
     history = {name: history[name] for name in sorted(history, key=loss_first)}
-    state = gathered(state)
+    state = gather(state)
     if state.best is None:
         params, best_epoch = trained_params(model, state), None
     else:
@@ -90,7 +93,7 @@ def run_from(model: Layer, state: State, logs: list[Logged], columns: ColumnName
     return Run(model, params, history, monitored, best_epoch, None, columns, state.method_state)
 
 
-def first_epochs(log: Logged, count: int, members: bool = False) -> Logged:
+def first_epochs(log: EpochLog, count: int, members: bool = False) -> EpochLog:
     """The first `count` epochs of an engine's log, with the monitor's rows running over steps.
 
     For a stack of runs, `members` become the first axis.
@@ -99,14 +102,14 @@ def first_epochs(log: Logged, count: int, members: bool = False) -> Logged:
     history, groups = jax.tree.map(lambda rows: np.asarray(rows)[:count].swapaxes(0, axis), log)
 
     def by_step(*parts: np.ndarray) -> np.ndarray:
-        steps = filled_up(parts, axis + 1)
+        steps = concatenate_with_nan(parts, axis + 1)
         rows = count * steps.shape[axis + 1]
         return steps.reshape(*steps.shape[:axis], rows, *steps.shape[axis + 2 :])
 
-    return Logged(history, jax.tree.map(by_step, *groups))
+    return EpochLog(history, jax.tree.map(by_step, *groups))
 
 
-def filled_up(parts: Sequence[np.ndarray], axis: int) -> np.ndarray:
+def concatenate_with_nan(parts: Sequence[np.ndarray], axis: int) -> np.ndarray:
     """`np.concatenate`, where NaN fills up parts that are smaller along later axes."""
     if len({part.shape[axis + 1 :] for part in parts}) == 1:
         return np.concatenate(parts, axis)

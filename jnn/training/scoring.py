@@ -14,20 +14,20 @@ from jax import Array
 from jnn.core.checks import require_choice
 from jnn.core.memory import bytes_of, require_memory
 from jnn.core.pytrees import Spec
+from jnn.gradients.input_checks import adapted_loss, cached_by_shape, check_targets, checked_outputs
 from jnn.gradients.loss_adapters import (
     FunctionLoss,
     as_loss,
-    as_steps,
-    unwrapped,
-    without_padding,
+    fill_padding,
+    steps_as_examples,
+    unwrap_loss,
 )
-from jnn.gradients.methods import Batch
-from jnn.gradients.problems import cached_by_shape, check_targets, checked_outputs, loss_for
-from jnn.gradients.synthetic_batches import Function, agree, with_rows
+from jnn.gradients.objective import Batch
+from jnn.gradients.synthetic_batches import Function, functions_agree, with_rows
 from jnn.layers.base import Layer, Params
 from jnn.layers.context import Context
 from jnn.losses import Accuracy, Loss, SquaredError, ZeroOne, are_labels, is_multilabel, lined_up
-from jnn.training.batching import says_row_by_row, works_row_by_row
+from jnn.training.batching import declares_row_by_row, works_row_by_row
 from jnn.training.digests import code_digest
 from jnn.training.examples import Examples
 
@@ -44,7 +44,7 @@ class Scorer(Spec):
     loss: Loss
     averaged: Metrics
     """Metrics that are means over examples, and so can be added up batch by batch."""
-    whole: tuple[tuple[str, Function], ...]
+    full_data: tuple[tuple[str, Function], ...]
     """Functions, such as recall, that need the outputs for all the data at once."""
     masks_steps: bool
     """Whether outputs and targets have a value for each time step, to which a mask applies."""
@@ -73,7 +73,7 @@ class Scorer(Spec):
             for name, metric in self.averaged
         }
         for name, number in (reported or {}).items():
-            if name in totals or name in dict(self.whole) or name.startswith("val_"):
+            if name in totals or name in dict(self.full_data) or name.startswith("val_"):
                 raise ValueError(f"the method reports {name!r}, but that name is taken")
             totals[name] = total(jnp.mean(number), self.loss)
         return totals
@@ -81,11 +81,11 @@ class Scorer(Spec):
     def results(self, totals: Totals, outputs: Any, y: Any) -> dict[str, Array]:
         """From the stacked totals of all batches, and all the outputs and targets that count."""
         means = {name: sums.sum(0) / weights.sum(0) for name, (sums, weights) in totals.items()}
-        return means | {name: metric(outputs, y) for name, metric in self.whole}
+        return means | {name: metric(outputs, y) for name, metric in self.full_data}
 
     def counted(self, examples: Examples | None) -> tuple[np.ndarray, ...] | None:
         """The index of the rows or steps that `whole` metrics are given, if that is not all."""
-        if examples is None or not self.whole:
+        if examples is None or not self.full_data:
             return None
         rows = None if examples.weights is None else np.asarray(examples.weights) > 0
         if examples.mask is None or not self.masks_steps:
@@ -94,7 +94,7 @@ class Scorer(Spec):
         return tuple(index[:, None] for index in np.nonzero(steps))
 
 
-def only_counted(tree: Any, index: Any) -> Any:
+def select_counted(tree: Any, index: Any) -> Any:
     return tree if index is None else jax.tree.map(lambda array: array[index], tree)
 
 
@@ -122,7 +122,7 @@ def as_metrics(metrics: Iterable[str] | Mapping[str, Any], loss: Loss) -> Metric
     return tuple((name, loss.matching_metric(as_loss(metric))) for name, metric in metrics.items())
 
 
-def checked(
+def check_against_model(
     model: Layer, losses: Iterable[Loss], params: Params, examples: Examples, edges: Any
 ) -> tuple[Any, tuple[int, ...] | None]:
     """As `checked_outputs`, for a loss and its metrics."""
@@ -149,39 +149,44 @@ def scorer_for(
     Args:
         streamed: Whether the first set is only the first of many batches.
     """
-    found = [checked(model, [loss, *dict(metrics).values()], params, each, edges) for each in sets]
+    found = [
+        check_against_model(model, [loss, *dict(metrics).values()], params, each, edges)
+        for each in sets
+    ]
     lead = next((i for i, (_, steps) in enumerate(found) if steps), 0)
     (outputs, steps), y = found[lead], sets[lead].y
     weights = [np.asarray(each.weights) for each in sets if each.weights is not None]
     only_select = not (streamed and weights) and all(len(set(w[w > 0])) == 1 for w in weights)
 
-    averaged, whole = [], []
+    averaged, full_data = [], []
     for name, metric in metrics:
         if isinstance(metric, FunctionLoss):
             mean = MeanOf(metric.function)
-            if only_select and not (steps and _sees_sequences(mean, outputs, y)):
-                whole.append((name, mean))
+            if only_select and not (steps and _depends_on_sequences(mean, outputs, y)):
+                full_data.append((name, mean))
                 continue
             metric = FunctionLoss(mean)
         elif isinstance(metric, ZeroOne):
-            metric = _for_these_outputs(metric, model, loss, params, sets, found, edges)
-        averaged.append((name, loss_for(metric, outputs, y, weighted=bool(weights), steps=steps)))
-    if whole:
+            metric = _configured_accuracy(metric, model, loss, params, sets, found, edges)
+        averaged.append(
+            (name, adapted_loss(metric, outputs, y, weighted=bool(weights), steps=steps))
+        )
+    if full_data:
         advice = "write the metric as a jnn.Loss, which is averaged batch by batch"
         needed = 3 * max(bytes_of(shapes) for shapes, _ in found)
-        require_memory(needed, f"the outputs for the metric {whole[0][0]!r}", advice)
+        require_memory(needed, f"the outputs for the metric {full_data[0][0]!r}", advice)
 
-    loss = loss_for(loss, outputs, y, weighted=bool(weights), steps=steps)
-    losses = map(unwrapped, (loss, *dict(averaged).values()))
+    loss = adapted_loss(loss, outputs, y, weighted=bool(weights), steps=steps)
+    losses = map(unwrap_loss, (loss, *dict(averaged).values()))
     pads = works_row_by_row(model) and all(
-        type(each).__module__ == Loss.__module__ or says_row_by_row(each) for each in losses
+        type(each).__module__ == Loss.__module__ or declares_row_by_row(each) for each in losses
     )
     batch = with_rows((outputs, y), min(batch_size, sets[lead].size))
-    code = _code_of([unwrapped(loss), *dict(metrics).values()], batch)
-    return Scorer(loss, tuple(averaged), tuple(whole), steps is not None, pads, code)
+    code = _user_code_digest([unwrap_loss(loss), *dict(metrics).values()], batch)
+    return Scorer(loss, tuple(averaged), tuple(full_data), steps is not None, pads, code)
 
 
-def _code_of(losses: list[Loss], batch: tuple[Any, Any]) -> str:
+def _user_code_digest(losses: list[Loss], batch: tuple[Any, Any]) -> str:
     digests = []
     for loss in losses:
         if type(loss).__module__ != Loss.__module__:
@@ -193,14 +198,16 @@ def _code_of(losses: list[Loss], batch: tuple[Any, Any]) -> str:
 
 
 @cached_by_shape
-def _sees_sequences(metric: MeanOf, outputs: Any, y: Any) -> bool:
+def _depends_on_sequences(metric: MeanOf, outputs: Any, y: Any) -> bool:
     """Whether it matters to the metric which steps belong to one sequence."""
     if len({leaf.shape[:2] for leaf in jax.tree.leaves((outputs, y))}) > 1:
         return True
-    return not agree(metric, lambda *batch: metric(*as_steps(batch)), (outputs, y), by_step=True)
+    return not functions_agree(
+        metric, lambda *batch: metric(*steps_as_examples(batch)), (outputs, y), by_step=True
+    )
 
 
-def _for_these_outputs(
+def _configured_accuracy(
     metric: ZeroOne,
     model: Layer,
     loss: Loss,
@@ -214,7 +221,7 @@ def _for_these_outputs(
     if are_labels(shape, first.y.shape):
         return metric
     targets = [
-        np.asarray(without_padding(each.y, each.mask) if steps else each.y)
+        np.asarray(fill_padding(each.y, each.mask) if steps else each.y)
         for each, (_, steps) in zip(sets, found, strict=True)
     ]
     threshold = metric.threshold

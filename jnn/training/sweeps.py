@@ -22,20 +22,20 @@ from jnn.core.estimates import mean_and_error
 from jnn.core.memory import bytes_of, require_memory
 from jnn.core.progress import progress_bar
 from jnn.core.pytrees import Record, static
-from jnn.core.sharding import gathered, outside_the_current_mesh
+from jnn.core.sharding import gather, without_ambient_mesh
 from jnn.core.tables import ShownAsTable, Table
-from jnn.gradients.methods import checked_l2
+from jnn.gradients.objective import checked_l2
 from jnn.layers.base import Layer, Params
 from jnn.layers.context import Context
 from jnn.losses import Loss
 from jnn.methods.base import Method, MethodState
 from jnn.training import optimizers
-from jnn.training.engine import Engine, member_bytes, start
 from jnn.training.examples import is_stream
-from jnn.training.grids import checked_grid, families, shown
+from jnn.training.grids import checked_grid, compilation_groups, format_value
+from jnn.training.loop import TrainingLoop, initial_state, member_bytes
 from jnn.training.preparation import GivenMetrics, Options, Setup, set_up
 from jnn.training.runs import Run, first_epochs, loss_first
-from jnn.training.trainer import Logged, State, Step, trained_params
+from jnn.training.trainer import EpochLog, State, Step, trained_params
 
 
 class Sweep(ShownAsTable, Record):
@@ -89,14 +89,14 @@ class Sweep(ShownAsTable, Record):
         """The final mean ± standard error over the seeds that did not diverge."""
         finals = [mean_and_error(self.final(name), -1).texts() for name in self.history]
         rows = [
-            [shown(values[i]) for i, (_, values) in zip(index, self.grid, strict=True)]
+            [format_value(values[i]) for i, (_, values) in zip(index, self.grid, strict=True)]
             + [*texts, f"{self.diverged[index].sum()} of {self.diverged.shape[-1]}"]
             for index, *texts in zip(np.ndindex(self.diverged.shape[:-1]), *finals, strict=True)
         ]
         return Table([*dict(self.grid), *self.history, "diverged"], rows)
 
 
-@outside_the_current_mesh
+@without_ambient_mesh
 def sweep(
     model: Layer,
     loss: Loss,
@@ -167,16 +167,18 @@ def sweep(
     require_memory(needed, f"the results of {count:,} runs", "make fewer")
     *places, seed_of = np.indices(shape).reshape(len(shape), -1)
     keys = _keys(as_key(key, "sweep"), seed_of)
-    settings = {name: np.full(count, value) for name, value in setup.settings.items()}
-    settings |= {name: axes[name][place] for name, place in zip(axes, places, strict=True)}
+    hyperparameters = {name: np.full(count, value) for name, value in setup.hyperparameters.items()}
+    hyperparameters |= {name: axes[name][place] for name, place in zip(axes, places, strict=True)}
 
     results: list[Any] = []
     order: list[int] = []
     with progress_bar("epoch of a run", count * epochs, progress) as show:
-        for own_optimizer, members, traced in families(optimizer, settings, count, setup.shapes):
+        for own_optimizer, members, traced in compilation_groups(
+            optimizer, hyperparameters, count, setup.shapes
+        ):
             # The mesh spreads the members, so each batch stays whole.
             trainer = dataclasses.replace(setup.trainer, optimizer=own_optimizer, mesh=None)
-            found = _train_family(
+            found = _train_compilation_group(
                 setup._replace(trainer=trainer),
                 keys if len(members) == count else keys[members],
                 traced,
@@ -199,22 +201,25 @@ def sweep(
     return Sweep(model, tuple(axes.items()), *per_member, setup.columns.x, state)
 
 
-def _train_family(
+def _train_compilation_group(
     setup: Setup,
     keys: jax.Array,
-    settings: dict[str, np.ndarray],
+    hyperparameters: dict[str, np.ndarray],
     epochs: int,
     show: Callable[[int], None],
 ) -> Any:
     """Members that share a compilation, in groups that fit a core's cache or a device."""
 
     def begin(members: np.ndarray) -> State:
-        own = jax.tree.map(lambda values: values[members], (keys, settings))
-        return start(setup.trainer, *own, setup.params, setup.example)
+        own = jax.tree.map(lambda values: values[members], (keys, hyperparameters))
+        return initial_state(setup.trainer, *own, setup.params, setup.example)
 
     tuning, count = tuning_for(setup.data), len(keys)
-    first = jax.ShapeDtypeStruct((), keys.dtype), {name: own[0] for name, own in settings.items()}
-    one = start.eval_shape(setup.trainer, *first, setup.params, setup.example)
+    first = (
+        jax.ShapeDtypeStruct((), keys.dtype),
+        {name: own[0] for name, own in hyperparameters.items()},
+    )
+    one = initial_state.eval_shape(setup.trainer, *first, setup.params, setup.example)
     together = max(1, tuning.sweep_bytes // member_bytes(setup.trainer, one, setup.data))
     threads, devices = (tuning.threads, 1) if setup.mesh is None else (1, setup.mesh.size)
     groups = _equal_groups(count, together * devices, threads, devices)
@@ -231,18 +236,18 @@ def _train_family(
 
 def _train(setup: Setup, states: list[State], epochs: int, show: Any) -> list[Any]:
     """Runs groups side by side. Gives what a `Sweep` keeps of each, on the host, members first."""
-    engine = Engine(setup, states[0])
-    logs: list[list[Logged]] = [[] for _ in states]
+    loop = TrainingLoop(setup, states[0])
+    logs: list[list[EpochLog]] = [[] for _ in states]
     done = 0
-    for count in engine.stretches(epochs):
-        advanced = side_by_side(lambda i, n=count: engine.advance(states[i], n), len(states))  # type: ignore[misc]
+    for count in loop.epochs_per_call(epochs):
+        advanced = side_by_side(lambda i, n=count: loop.advance(states[i], n), len(states))  # type: ignore[misc]
         for i, (state, log) in enumerate(advanced):
             states[i] = state
             logs[i].append(first_epochs(log, count, members=True))
         show(done := done + count)
 
-    def kept(state: State, parts: list[Logged]) -> Any:
-        state, log = gathered(state), jax.tree.map(lambda *a: np.concatenate(a, 1), *parts)
+    def kept(state: State, parts: list[EpochLog]) -> Any:
+        state, log = gather(state), jax.tree.map(lambda *a: np.concatenate(a, 1), *parts)
         if state.best is None:
             params, epoch = _trained_params(setup.trainer.model, state), state.epoch
         else:
@@ -265,7 +270,7 @@ def _equal_groups(count: int, most: int, threads: int, devices: int) -> np.ndarr
 
 
 def _trained_params(model: Layer, stack: State) -> Params:
-    if not optimizers.keeps_another_iterate(stack.optimizer):
+    if not optimizers.has_separate_eval_params(stack.optimizer):
         return stack.params  # an eager vmap costs a small sweep a few per cent
     return jax.vmap(partial(trained_params, model))(stack)
 

@@ -12,18 +12,18 @@ from jax.sharding import Mesh
 
 from jnn.core.pytrees import Spec
 from jnn.core.randomness import permutation
-from jnn.core.sharding import placed
-from jnn.gradients.loss_adapters import FunctionLoss, unwrapped
-from jnn.gradients.methods import Batch, Objective
+from jnn.core.sharding import put_on_mesh
+from jnn.gradients.loss_adapters import FunctionLoss, unwrap_loss
+from jnn.gradients.objective import Batch, Objective
 from jnn.layers.base import Layer, Params
 from jnn.layers.context import Context
 from jnn.layers.statistics import after_pass, statistics_mask, with_statistics
-from jnn.methods.base import Gradient, Method, MethodState, first_state
+from jnn.methods.base import Gradient, Method, MethodState, initial_method_state
 from jnn.training import optimizers
-from jnn.training.batching import Batches, schedule
+from jnn.training.batching import Batches, epoch_batches
+from jnn.training.evaluation import concatenate_groups, score_examples
 from jnn.training.examples import Examples
-from jnn.training.metrics import joined, scores
-from jnn.training.scoring import Scorer, Totals, only_counted
+from jnn.training.scoring import Scorer, Totals, select_counted
 
 
 class Step(NamedTuple):
@@ -56,7 +56,7 @@ class State(NamedTuple):
     """All that a run needs in order to go on. Its randomness follows from `key` and `epoch`."""
 
     key: Array
-    settings: dict[str, Array]
+    hyperparameters: dict[str, Array]
     """`l2`, and the optimiser's arguments in a sweep."""
     params: Params
     optimizer: Any
@@ -66,18 +66,18 @@ class State(NamedTuple):
     diverged: Array
     method_state: MethodState
 
-    def moving(self) -> dict[str, Any]:
+    def carry(self) -> dict[str, Any]:
         """The parts that a step changes."""
         return {name: getattr(self, name) for name in ("params", "optimizer", "method_state")}
 
 
-class Logged(NamedTuple):
+class EpochLog(NamedTuple):
     history: dict[str, Any]
     monitored: Any
     """From an engine, a list with the monitor's results for each group of batches of one size."""
 
 
-class Taken(NamedTuple):
+class StepResult(NamedTuple):
     """What one step leaves to be summed up at the end of the epoch."""
 
     totals: Totals
@@ -103,21 +103,25 @@ class Trainer(Spec):
     mesh: Mesh | None
     """The devices that share each batch."""
 
-    def optimizer_for(self, settings: dict[str, Array]) -> optimizers.Optimizer:
-        arguments = {name: value for name, value in settings.items() if name != "l2"}
+    def optimizer_for(self, hyperparameters: dict[str, Array]) -> optimizers.Optimizer:
+        arguments = {name: value for name, value in hyperparameters.items() if name != "l2"}
         made = self.optimizer(**arguments) if callable(self.optimizer) else self.optimizer
         return optimizers.with_extra_arguments(made)
 
-    def start(self, key: Array, settings: dict[str, Array], params: Params | None, x: Any) -> State:
+    def initial_state(
+        self, key: Array, hyperparameters: dict[str, Array], params: Params | None, x: Any
+    ) -> State:
         params = self.model.init(key, x) if params is None else params
         if any(leaf.dtype == jnp.float64 for leaf in jax.tree.leaves(x)):
             params = jax.tree.map(lambda leaf: leaf.astype(jnp.float64), params)
         zero = jnp.zeros((), jnp.int32)
         best = None if self.patience is None else Best(params, jnp.full((), jnp.inf, float), zero)
-        optimizer = optimizers.initial_state(self.optimizer_for(settings), _hiding(params))
-        method_state = first_state(self.method, key, self.model, params, x)
+        optimizer = optimizers.initial_state(
+            self.optimizer_for(hyperparameters), _zero_statistics(params)
+        )
+        method_state = initial_method_state(self.method, key, self.model, params, x)
         diverged = jnp.zeros((), bool)
-        state = State(key, settings, params, optimizer, zero, best, diverged, method_state)
+        state = State(key, hyperparameters, params, optimizer, zero, best, diverged, method_state)
         # A weakly typed leaf would change type after one step, and so compile again.
         return jax.tree.map(lambda a: a if a is key else jnp.asarray(a, jnp.result_type(a)), state)
 
@@ -132,28 +136,28 @@ class Trainer(Spec):
         return permutation(_epoch_key(state.key, state.epoch, purpose=0), size)
 
     def batches(self, state: State, size: int) -> list[Batches]:
-        return schedule(self.order(state, size), self.batch_size, self.pads)
+        return epoch_batches(self.order(state, size), self.batch_size, self.pads)
 
     def step(
         self, state: State, number: Array, examples: Examples, real: Array | None, context: Context
-    ) -> tuple[State, Taken]:
-        examples, real = placed((examples, real), self.mesh, split=True)
+    ) -> tuple[State, StepResult]:
+        examples, real = put_on_mesh((examples, real), self.mesh, split=True)
         key = state.key if context.key is None else context.key
         dropout = jax.random.fold_in(_epoch_key(key, state.epoch, purpose=1), number)
         batch, weight = examples.batch(replace(context, key=dropout), real)
-        objective = Objective(self.model, self.scorer.loss, state.settings.get("l2"))
+        objective = Objective(self.model, self.scorer.loss, state.hyperparameters.get("l2"))
         noise = jax.random.fold_in(_epoch_key(state.key, state.epoch, purpose=2), number)
 
         def gradient(params: Params) -> tuple[Array, Gradient]:
             return objective.gradient(self.method, params, batch, state.method_state, noise)
 
         value, found = gradient(state.params)
-        gradients, method_state = placed((found.d_params, found.state), self.mesh)
+        gradients, method_state = put_on_mesh((found.d_params, found.state), self.mesh)
         whole = partial(with_statistics, source=state.params)
-        params, optimizer = optimizers.updated(
-            self.optimizer_for(state.settings),
+        params, optimizer = optimizers.apply_step(
+            self.optimizer_for(state.hyperparameters),
             state.optimizer,
-            _hiding(state.params),
+            _zero_statistics(state.params),
             gradients,
             value,
             value_fn=lambda params: objective.value(whole(params), batch)[0],
@@ -162,16 +166,16 @@ class Trainer(Spec):
         with_new_statistics = after_pass(self.model, state.params, batch.x, batch.context)
         params = _where_trainable(self.model, params, with_new_statistics)
         after = state._replace(params=params, optimizer=optimizer, method_state=method_state)
-        return after, self.taken(state.params, batch, weight, value, found)
+        return after, self.step_result(state.params, batch, weight, value, found)
 
-    def taken(
+    def step_result(
         self, params: Params, batch: Batch, weight: Any, value: Array, found: Gradient
-    ) -> Taken:
+    ) -> StepResult:
         seen = self.monitor and self.monitor(Step(params, found.d_params, value, batch.x, batch.y))
         totals = self.scorer.totals(value, found.outputs, batch, weight, found.metrics)
-        return Taken(totals, found.outputs if self.scorer.whole else None, seen)
+        return StepResult(totals, found.outputs if self.scorer.full_data else None, seen)
 
-    def close_epoch(
+    def finish_epoch(
         self, before: State, after: State, totals: Totals, outputs: Any, y: Any, data: Data
     ) -> tuple[State, dict[str, Array]]:
         """Validates and keeps the best. A run that has ended or diverged keeps its old state.
@@ -183,16 +187,16 @@ class Trainer(Spec):
         if outputs is not None and data.training is not None:
             places = jnp.argsort(self.order(before, data.training.size))
             in_order = jax.tree.map(lambda rows: rows[places], outputs)
-            outputs, y = only_counted((in_order, data.training.y), data.counted[0])
+            outputs, y = select_counted((in_order, data.training.y), data.counted[0])
         history = self.scorer.results(totals, outputs, y)
         after = after._replace(epoch=before.epoch + 1)
         params = trained_params(self.model, after)
         if data.validation is not None:
             # A function may look across its batch, so only equal sizes give comparable losses.
-            least = 1 if isinstance(unwrapped(self.scorer.loss), FunctionLoss) else 256
+            least = 1 if isinstance(unwrap_loss(self.scorer.loss), FunctionLoss) else 256
             context, size = Context(edges=data.context.edges), max(self.batch_size, least)
             arguments = (params, data.validation, data.counted[1], context, size)
-            found = scores(self.model, self.scorer, *arguments)
+            found = score_examples(self.model, self.scorer, *arguments)
             history |= {f"val_{name}": value for name, value in found.items()}
         if before.best is not None:
             now = Best(params, history["val_loss"].astype(before.best.loss.dtype), after.epoch)
@@ -204,24 +208,24 @@ class Trainer(Spec):
         stopped = before._replace(diverged=before.diverged | running)
         return _select(running & finite, after, stopped), history
 
-    def epoch(self, state: State, data: Data) -> tuple[State, Logged]:
+    def epoch(self, state: State, data: Data) -> tuple[State, EpochLog]:
         training = data.training
         assert training is not None
 
-        def step(moving: dict[str, Any], batch: Batches) -> tuple[dict[str, Any], Taken]:
+        def step(carry: dict[str, Any], batch: Batches) -> tuple[dict[str, Any], StepResult]:
             examples = training if training.size == self.batch_size else training.rows(batch.rows)
-            now = state._replace(**moving)
-            now, taken = self.step(now, batch.numbers, examples, batch.real, data.context)
-            return now.moving(), taken
+            now = state._replace(**carry)
+            now, result = self.step(now, batch.numbers, examples, batch.real, data.context)
+            return now.carry(), result
 
-        moving, groups = state.moving(), []
+        carry, groups = state.carry(), []
         for batches in self.batches(state, training.size):
-            moving, taken = lax.scan(step, moving, batches)
-            groups.append(taken)
-        after = state._replace(**moving)
-        totals, outputs = joined([(taken.totals, taken.outputs) for taken in groups])
-        after, history = self.close_epoch(state, after, totals, outputs, None, data)
-        return after, Logged(history, [taken.monitored for taken in groups])
+            carry, result = lax.scan(step, carry, batches)
+            groups.append(result)
+        after = state._replace(**carry)
+        totals, outputs = concatenate_groups([(result.totals, result.outputs) for result in groups])
+        after, history = self.finish_epoch(state, after, totals, outputs, None, data)
+        return after, EpochLog(history, [result.monitored for result in groups])
 
 
 def trained_params(model: Layer, state: State) -> Params:
@@ -235,7 +239,7 @@ def _where_trainable(model: Layer, new: Params, old: Params) -> Params:
     return jax.tree.map(lambda free, a, b: a if free else b, model.trainable(old), new, old)
 
 
-def _hiding(params: Params) -> Params:
+def _zero_statistics(params: Params) -> Params:
     """What the optimiser sees: zeros for running statistics, which so enter no decay or norm."""
     hidden = statistics_mask(params)
     return jax.tree.map(lambda hide, leaf: jnp.zeros_like(leaf) if hide else leaf, hidden, params)

@@ -13,7 +13,7 @@ from jnn import classic, hopfield
 from jnn.classic import kernels
 from jnn.classic.solvers import als, entries, interior_point, smo
 from jnn.core import devices
-from jnn.training import engine, preparation
+from jnn.training import loop, preparation
 from tests.hopfield.oracle import spins
 
 KEY, SPINS = jax.random.key(0), spins(0, 4, 40).astype(np.float32)
@@ -23,7 +23,9 @@ LOSS, RING = jnn.losses.softmax_cross_entropy, scipy.sparse.eye_array(40, k=1)
 
 def epoch(x):
     setup = preparation.set_up(jnn.mlp([4, 2]), LOSS, optax.adam(0.1), X, Y, 1, {"batch_size": 7})
-    return setup.trainer.epoch(engine.start(setup.trainer, KEY, {}, None, x), setup.data)[0].params
+    return setup.trainer.epoch(loop.initial_state(setup.trainer, KEY, {}, None, x), setup.data)[
+        0
+    ].params
 
 
 def factorise(_):

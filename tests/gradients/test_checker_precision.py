@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import jnn
 from benchmarks.checker_corpus import corpus
 from benchmarks.checker_faults import FAULT_SIZES, trials, with_jnn
-from jnn.gradients.interpreter import NumpyInterpreter
+from jnn.gradients.checker.interpreter import NumpyInterpreter
 from tests.gradients.rules import W, custom_vjp
 
 STEPS = np.float32(W[:8, :4].reshape(2, 4, 4))

@@ -9,7 +9,7 @@ from flax import linen, nnx
 
 import jnn
 from jnn.core import devices
-from jnn.gradients.methods import Batch, Objective
+from jnn.gradients.objective import Batch, Objective
 from jnn.layers.function import Lambda
 from jnn.layers.pooling import GlobalAvgPool
 from jnn.layers.positions import PositionalEmbedding, SinusoidalEmbedding

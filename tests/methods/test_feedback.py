@@ -7,7 +7,7 @@ from jax import lax
 
 import jnn
 from jnn.methods import DirectFeedbackAlignment, FeedbackAlignment, PredictiveCoding, SignSymmetry
-from jnn.methods.base import first_state
+from jnn.methods.base import initial_method_state
 
 rng = np.random.default_rng(0)
 X, Y, KEY = rng.normal(size=(6, 4)), rng.uniform(size=(6, 2)), jax.random.key(0)
@@ -23,7 +23,7 @@ def solved(method, model, x, y, **options):
     """The parameters, the method's state and its gradient, in NumPy."""
     params = model.init(KEY, x)
     found = jnn.value_and_grad(model, LOSS, params, x, y, method, key=KEY, **options)[1]
-    return jax.device_get((params, first_state(method, KEY, model, params, x), found))
+    return jax.device_get((params, initial_method_state(method, KEY, model, params, x), found))
 
 
 class Tanh(jnn.Layer):

@@ -65,7 +65,7 @@ def test_a_metric_is_that_of_the_whole_data(form, monkeypatch):
     )
     weights = chosen if form == "some rows" else None
     data = ([(X[rows], y[rows]) for rows in PARTS], None) if form == "iterable" else (X, y)
-    monkeypatch.setattr("jnn.training.engine._convolves", lambda *_: form == "step by step")
+    monkeypatch.setattr("jnn.training.loop._has_convolution", lambda *_: form == "step by step")
     options = {"params": UNIT, "weights": weights, "validation": (X, y, weights), "epochs": 1}
     run = fit(*data, jnn.Dense(2), LOSS, STILL, metrics={"recall": recall}, **options)
     expected = metrics.recall_score(y[chosen], X[chosen, 0] > 0)
@@ -83,7 +83,7 @@ class Centred(jnn.Dense):
 @pytest.mark.parametrize("form", ["arrays", "iterable", "step by step"])
 def test_a_short_batch_is_short_for_a_layer_and_a_monitor(form, monkeypatch):
     data = ([(X[r], TARGETS[r]) for r in PARTS], None) if form == "iterable" else (X, TARGETS)
-    monkeypatch.setattr("jnn.training.engine._convolves", lambda *_: form == "step by step")
+    monkeypatch.setattr("jnn.training.loop._has_convolution", lambda *_: form == "step by step")
     options = {"params": UNIT, "shuffle": False, "epochs": 2, "monitor": seen_by_a_monitor}
     run = fit(*data, Centred(2), SQUARED, STILL, **options)
     outputs = np.concatenate([X[rows] - X[rows].mean(0) for rows in PARTS])

@@ -9,8 +9,8 @@ from jnn.core.checks import (
     is_concrete,
     require_choice,
     require_count,
+    require_fraction,
     require_positive,
-    require_share,
 )
 from jnn.core.pytrees import Record, static
 from jnn.hopfield import bits
@@ -56,7 +56,7 @@ def identify(patterns: Any, states: Any, threshold: float = 0.95, most: int = 7)
     >>> found.kind.tolist(), found.patterns[0, :2].tolist()
     (['inverse', 'mixture'], [4, -1])
     """
-    require_share("threshold", threshold)
+    require_fraction("threshold", threshold)
     require_count("most", most)
     if not is_concrete(patterns, states):
         raise ValueError("identify gives names, so it cannot run under jit or vmap; use overlaps")

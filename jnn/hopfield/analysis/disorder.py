@@ -14,7 +14,7 @@ from jnn.core.checks import is_concrete, require_count
 from jnn.core.devices import tuning_for
 from jnn.core.memory import bytes_of, free_bytes, require_memory
 from jnn.core.progress import progress_bar
-from jnn.core.sharding import flattened, outside_the_current_mesh, over_rows
+from jnn.core.sharding import flat_mesh, map_rows, without_ambient_mesh
 from jnn.hopfield.analysis.observables import (
     Observables,
     of_one_run,
@@ -48,7 +48,7 @@ class _Settings(NamedTuple):
     engine: str
 
 
-@outside_the_current_mesh
+@without_ambient_mesh
 def disorder_average(
     make: Callable[[jax.Array], Net],
     temperatures: Any = None,
@@ -99,7 +99,7 @@ def disorder_average(
     require_count("replicas", replicas)
     require_sweeps(sweeps, least=1)
     burn_in = sweeps // 2 if burn_in is None else burn_in
-    times, mesh = recording_times(sweeps, burn_in, thin), flattened(mesh)
+    times, mesh = recording_times(sweeps, burn_in, thin), flat_mesh(mesh)
     if not is_concrete(key, temperatures):
         raise ValueError("disorder_average cannot be traced; under jit or vmap, use temper")
 
@@ -165,7 +165,7 @@ def _in_stacks(
         ]
         own = [stack if same is None else None for stack, same in zip(stacks, common, strict=True)]
         cost = batch[0][0].couplings.sweep_cost * settings.sweeps
-        runs = over_rows(
+        runs = map_rows(
             _each_tempered, (temperatures, common), own, (structure, settings), mesh, cost
         )
         yield from map(of_one_run, unstacked(runs)[: len(batch)])

@@ -8,11 +8,11 @@ import numpy as np
 
 from jnn.core.checks import is_concrete, real_array, require_finite
 from jnn.core.estimates import (
-    FEWEST_TIMES,
+    MIN_SERIES_LENGTH,
     Estimate,
-    in_bins,
-    integrated_time,
-    jackknifed,
+    bin_means,
+    integrated_autocorrelation_time,
+    jackknife_pseudovalues,
     mean_and_error,
     mean_over_time,
     variance_of_mean,
@@ -167,7 +167,7 @@ def over_samples(samples: Sequence[Observables]) -> Observables:
         moments = [each[name].T for name in names]
         with np.errstate(invalid="ignore", divide="ignore"):
             means = ratio(*(moment.mean(-1) for moment in moments))
-        for name, pseudo_values in jackknifed(ratio, moments).items():
+        for name, pseudo_values in jackknife_pseudovalues(ratio, moments).items():
             found[name] = Estimate(means[name], mean_and_error(pseudo_values, -1).error)
     equilibrated = np.concatenate([sample.equilibrated for sample in samples])
     return Observables(
@@ -204,9 +204,9 @@ def _over_time(
     power = series.astype(float)
     for _ in range(powers):
         means.append(power.sum((1, 2))[:, None] / (chains * times))
-        bins.append(in_bins(power))
+        bins.append(bin_means(power))
         power *= power
-    pseudo_values = jackknifed(function, [each.reshape(rungs, -1) for each in bins])
+    pseudo_values = jackknife_pseudovalues(function, [each.reshape(rungs, -1) for each in bins])
     return {
         name: Estimate(
             mean[:, 0], np.sqrt(variance_of_mean(pseudo_values[name].reshape(bins[0].shape)).mean)
@@ -252,7 +252,7 @@ def autocorrelation_time(series: Any, *, chains: int | None = None) -> Estimate:
     >>> bool(abs(tau.mean - 8) < 3 * tau.error)
     True
     """
-    return integrated_time(_with_chains(series, chains))
+    return integrated_autocorrelation_time(_with_chains(series, chains))
 
 
 def _with_chains(series: Any, chains: int | None) -> np.ndarray:
@@ -262,9 +262,9 @@ def _with_chains(series: Any, chains: int | None) -> np.ndarray:
         raise ValueError("errors over time are computed on the host; do so outside jit and vmap")
     series = np.asarray(series)
     require_finite("series", series)
-    if not series.size or not series.ndim or series.shape[-1] < FEWEST_TIMES:
+    if not series.size or not series.ndim or series.shape[-1] < MIN_SERIES_LENGTH:
         raise ValueError(
-            f"series must have at least {FEWEST_TIMES} times along its last axis, not shape "
+            f"series must have at least {MIN_SERIES_LENGTH} times along its last axis, not shape "
             f"{series.shape}; move time there with np.moveaxis"
         )
     if chains is None:

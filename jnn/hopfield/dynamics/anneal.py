@@ -13,7 +13,7 @@ from jnn.core.checks import is_concrete, require_choice, require_count, require_
 from jnn.core.devices import on_device, on_host
 from jnn.core.memory import require_memory
 from jnn.core.pytrees import Record
-from jnn.core.sharding import flattened, outside_the_current_mesh
+from jnn.core.sharding import flat_mesh, without_ambient_mesh
 from jnn.hopfield import noise
 from jnn.hopfield.dynamics.chains import checked_temperatures, run_chains
 from jnn.hopfield.dynamics.energy import NO_SWEEPS, energy_of, require_valid
@@ -91,7 +91,7 @@ class Annealed(Record):
         return time_to_solution(energies, target, time, confidence=confidence, tolerance=tolerance)
 
 
-@outside_the_current_mesh
+@without_ambient_mesh
 def anneal(
     net: Net,
     *,
@@ -141,7 +141,7 @@ def anneal(
     require_choice("rule", rule, ("metropolis", "glauber"))
     require_choice("update", update, (None, "sequential", "random"))
     require_choice("keep", keep, ("best", "last"))
-    couplings, mesh, seed = net.couplings, flattened(mesh), noise.seed_of(key, "anneal")
+    couplings, mesh, seed = net.couplings, flat_mesh(mesh), noise.seed_of(key, "anneal")
     starts = _starts(net, noise.seed_of(key, "anneal", salt=1), states, clamp, restarts)
     if temperatures is None:
         temperatures = _schedule(net, starts, sweeps or SWEEPS, engine)
@@ -202,7 +202,7 @@ def anneal(
     )
 
 
-@outside_the_current_mesh
+@without_ambient_mesh
 def annealing_schedule(
     net: Net, sweeps: int = SWEEPS, *, engine: str = "auto"
 ) -> Float[Array, " sweeps"]:

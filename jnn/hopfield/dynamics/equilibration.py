@@ -4,7 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jnn.core.estimates import FEWEST_TIMES, Estimate, integrated_time, variance_of_mean
+from jnn.core.estimates import (
+    MIN_SERIES_LENGTH,
+    Estimate,
+    integrated_autocorrelation_time,
+    variance_of_mean,
+)
 from jnn.core.pytrees import Record, static
 
 FEWEST_SAMPLES = 50
@@ -48,7 +53,9 @@ class Equilibration(Record):
 def judged(series: Series, temperatures: np.ndarray, trips: np.ndarray, thin: int) -> Equilibration:
     energy, m, q = (np.asarray(each).swapaxes(0, 1) for each in series)
     replicas, times = energy.shape[1:]
-    taus, errors = np.stack([integrated_time(each) for each in (energy, m**2, q**2)], 1)
+    taus, errors = np.stack(
+        [integrated_autocorrelation_time(each) for each in (energy, m**2, q**2)], 1
+    )
     counts = times * np.array([[replicas], [replicas], [q.shape[1]]]) / (2 * taus)
     slowest = np.nan_to_num(taus, nan=-1).argmax(0), np.arange(len(temperatures))
     samples = np.fmin.reduce(counts)
@@ -80,7 +87,9 @@ def judged(series: Series, temperatures: np.ndarray, trips: np.ndarray, thin: in
 
 def _is_frozen(energy: np.ndarray, m: np.ndarray) -> bool:
     """From sums over each ladder. Swaps can shuffle frozen states, but leave those sums alone."""
-    of_energy, of_m = energy.size / (2 * integrated_time(np.stack([energy, m])).mean)
+    of_energy, of_m = energy.size / (
+        2 * integrated_autocorrelation_time(np.stack([energy, m])).mean
+    )
     fewest = _FEWEST_OF_A_LADDER + 2 * len(energy)
     return not of_energy >= fewest or of_m < fewest
 
@@ -88,7 +97,7 @@ def _is_frozen(energy: np.ndarray, m: np.ndarray) -> bool:
 def _is_settling(energy: np.ndarray) -> bool:
     """Whether the first record or the first half stands out, by the spread of the second half."""
     early, late = np.array_split(energy, 2, axis=1)
-    if late.shape[1] < FEWEST_TIMES:
+    if late.shape[1] < MIN_SERIES_LENGTH:
         return False
     first_gap, early_gap = energy[:, 0].mean() - late.mean(), early.mean() - late.mean()
     error = np.sqrt(2 * variance_of_mean(late).mean)

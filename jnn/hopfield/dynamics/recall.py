@@ -8,11 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from jnn.core.callbacks import on_the_host
+from jnn.core.callbacks import numpy_callback
 from jnn.core.checks import is_concrete, real_array, require_choice, require_count
 from jnn.core.devices import on_device, tuning_for
 from jnn.core.pytrees import Record, static
-from jnn.core.sharding import flattened, outside_the_current_mesh, over_rows, unsharded
+from jnn.core.sharding import flat_mesh, map_rows, unsharded, without_ambient_mesh
 from jnn.hopfield import noise
 from jnn.hopfield.dynamics.energy import energy_of, require_valid
 from jnn.hopfield.engines.blocked import over_tiles
@@ -45,7 +45,7 @@ class Recall(Record):
         return jnp.where(self.cycled, length, self.converged).astype(jnp.int32)
 
 
-@outside_the_current_mesh
+@without_ambient_mesh
 def recall(
     net: AnyNet,
     cues: Any,
@@ -88,10 +88,10 @@ def recall(
     cues = unsharded(real_array("cues", cues))
     clamp = None if clamp is None else unsharded(real_array("clamp", clamp))
     if is_concrete(net, plan, cues, clamp):
-        return _recall(net, plan, cues, clamp, engine, flattened(mesh))
+        return _recall(net, plan, cues, clamp, engine, flat_mesh(mesh))
     if not net.is_binary:
         net, cues = _without_derivative(net, cues)
-    return _recall_traced(net, plan, cues, clamp, engine, flattened(mesh))
+    return _recall_traced(net, plan, cues, clamp, engine, flat_mesh(mesh))
 
 
 def _recall(net: AnyNet, plan: Plan, cues: Any, clamp: Any, engine: str, mesh: Any) -> Recall:
@@ -157,7 +157,9 @@ def _unless_nan(flags: jax.Array, marks: jax.Array) -> jax.Array:
         out[...] = flags
 
     shared = flags, jax.lax.stop_gradient(marks)
-    return on_the_host(copy, jax.ShapeDtypeStruct(flags.shape, bool), shared, None, lambda *a: a[0])
+    return numpy_callback(
+        copy, jax.ShapeDtypeStruct(flags.shape, bool), shared, None, lambda *a: a[0]
+    )
 
 
 @jax.custom_jvp
@@ -173,7 +175,7 @@ def _(arguments: Any, changes: Any) -> Any:
     )
 
 
-@outside_the_current_mesh
+@without_ambient_mesh
 def retrieve(
     net: RealValued, cues: Any, steps: int = 1, clamp: Any = None, *, mesh: Any = None
 ) -> jax.Array:
@@ -203,7 +205,7 @@ def retrieve(
     rows, clamp, batch = net.flat_states("cues", cues, clamp)
     net.require_states("cues", rows, batch)
     options = steps, tuning_for(net, rows).tile_chains
-    found = over_rows(_updates, net, Chains(rows, clamp), options, flattened(mesh), net.sweep_cost)
+    found = map_rows(_updates, net, Chains(rows, clamp), options, flat_mesh(mesh), net.sweep_cost)
     return on_device(found.reshape(batch + net.shape))
 
 

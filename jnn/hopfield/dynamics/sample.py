@@ -12,7 +12,7 @@ from jnn.core.checks import is_concrete, require_count
 from jnn.core.devices import on_device
 from jnn.core.memory import require_memory
 from jnn.core.pytrees import Record
-from jnn.core.sharding import flattened, outside_the_current_mesh
+from jnn.core.sharding import flat_mesh, without_ambient_mesh
 from jnn.hopfield import noise
 from jnn.hopfield.dynamics.chains import checked_temperatures, run_chains
 from jnn.hopfield.dynamics.energy import energy_of, require_valid
@@ -33,7 +33,7 @@ class Samples(Record):
     """What `record` asked for, each of shape (*batch, times, ...)."""
 
 
-@outside_the_current_mesh
+@without_ambient_mesh
 def sample(
     net: Net,
     states: Any,
@@ -88,7 +88,7 @@ def sample(
         Recorder(net, record),
     )
     chains, batch = _chains(net, states, temperature, clamp)
-    mesh, recorded, first_sweep = flattened(mesh), None, 0
+    mesh, recorded, first_sweep = flat_mesh(mesh), None, 0
     if recorder.observers:
         width = recorder.width
         needed = 4 * len(chains.states) * (3 * width * len(times) + net.size) + 8 * len(times)

@@ -12,7 +12,7 @@ from jnn.core.devices import on_device
 from jnn.core.estimates import mean_over_time
 from jnn.core.memory import require_memory
 from jnn.core.pytrees import Record, static
-from jnn.core.sharding import flattened, outside_the_current_mesh
+from jnn.core.sharding import flat_mesh, without_ambient_mesh
 from jnn.core.tables import ShownAsTable, Table
 from jnn.hopfield import noise
 from jnn.hopfield.dynamics.anneal import random_states
@@ -81,7 +81,7 @@ class Tempered(ShownAsTable, Record):
         return is_concrete(self) and np.ndim(self.temperatures) == 1
 
 
-@outside_the_current_mesh
+@without_ambient_mesh
 def temper(
     net: Net,
     temperatures: Any = None,
@@ -130,7 +130,7 @@ def temper(
     require_sweeps(sweeps, least=1)
     require_count("replicas", replicas)
     times, recorder = recording_times(sweeps, burn_in, thin), Recorder(net, record)
-    mesh, seed = flattened(mesh), noise.seed_of(key, "temper")
+    mesh, seed = flat_mesh(mesh), noise.seed_of(key, "temper")
     temperatures = ladder(net, engine=engine) if temperatures is None else temperatures
     temperatures = checked_ladder(temperatures)
     batch = replicas, len(temperatures)

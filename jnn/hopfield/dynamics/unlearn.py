@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jnn.core.checks import as_key, require_count, require_positive, require_share
+from jnn.core.checks import as_key, require_count, require_fraction, require_positive
 from jnn.core.devices import matmul
 from jnn.hopfield import noise
 from jnn.hopfield.bits import ceil_div
@@ -91,7 +91,7 @@ def dilute(net: Net, share: Any, *, key: jax.Array) -> Net:
     require_binary(net, "dilute")
     w = weights(net)
     require_energy(net, "dilute")
-    require_share("share", share)
+    require_fraction("share", share)
     cut = jnp.triu(jax.random.uniform(as_key(key, "dilute"), w.shape, jnp.float32) < share)
     couplings = checked_matrix("the weights", jnp.where(cut | cut.T, 0, w), biases(net))
     return Net(couplings, net.packed_patterns, net.shape, None)

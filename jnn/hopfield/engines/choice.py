@@ -10,7 +10,7 @@ from jax.sharding import Mesh
 
 from jnn.core.checks import is_concrete, require_choice
 from jnn.core.devices import ACCELERATOR, Tuning, tuning_for
-from jnn.core.sharding import over_rows
+from jnn.core.sharding import map_rows
 from jnn.hopfield.engines import blocked, ladders, scan
 from jnn.hopfield.engines.plans import Advanced, Chains, Plan
 from jnn.hopfield.engines.simd import engine as simd
@@ -90,9 +90,9 @@ def advance(
     may_move = engine == "auto" and name == "simd"
     options, cost = (name, may_move, tuning), net.sweep_cost * plan.rungs
     if plan.gaps is None:
-        return over_rows(_advance, (net, plan), chains, options, mesh, cost)
+        return map_rows(_advance, (net, plan), chains, options, mesh, cost)
     rows = ladders.by_ladder(chains, plan.rungs)
-    return ladders.by_chain(over_rows(_advance_ladders, (net, plan), rows, options, mesh, cost))
+    return ladders.by_chain(map_rows(_advance_ladders, (net, plan), rows, options, mesh, cost))
 
 
 @partial(jax.jit, static_argnums=(2, 3, 4))

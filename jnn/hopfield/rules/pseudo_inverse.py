@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jnn.core.callbacks import on_the_host
+from jnn.core.callbacks import numpy_callback
 from jnn.core.checks import is_concrete
 from jnn.core.devices import on_host
 
@@ -44,7 +44,7 @@ def _run_traced(function: Any, patterns: jax.Array, shape: tuple[int, int]) -> j
         with jax.default_matmul_precision("highest"):
             return function(patterns)
 
-    return on_the_host(
+    return numpy_callback(
         on_cpu, jax.ShapeDtypeStruct(shape, np.float32), (patterns,), None, elsewhere
     )
 

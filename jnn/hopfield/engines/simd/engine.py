@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jnn.core.callbacks import on_the_host
+from jnn.core.callbacks import numpy_callback
 from jnn.core.devices import cores
 from jnn.hopfield import bits, noise
 from jnn.hopfield.bits import WORD, ceil_div
@@ -42,7 +42,9 @@ def _results(plan: Plan, chains: Chains, make: Any, make_states: Any) -> Advance
 def advance_traced(
     net: Couplings, plan: Plan, chains: Chains, elsewhere: Callable[..., Advanced] | None
 ) -> Advanced:
-    return on_the_host(_advance_into, result_shapes(plan, chains), (net, plan), chains, elsewhere)
+    return numpy_callback(
+        _advance_into, result_shapes(plan, chains), (net, plan), chains, elsewhere
+    )
 
 
 def advance(net: Couplings, plan: Plan, chains: Chains) -> Advanced:

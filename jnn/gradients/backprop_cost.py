@@ -10,8 +10,8 @@ import numpy as np
 from jnn.core.devices import full_precision
 from jnn.core.tables import ShownAsTable, Table
 from jnn.core.timing import Timing, duration, measure
-from jnn.gradients.checker import in_float64
-from jnn.gradients.methods import Batch, Objective, checked_problem, compiled_value_and_grad
+from jnn.gradients.checker.gradient_check import in_float64
+from jnn.gradients.objective import Batch, Objective, compiled_value_and_grad, objective_and_batch
 from jnn.layers.base import Layer, Params
 from jnn.layers.context import Context
 from jnn.losses import Loss
@@ -50,7 +50,7 @@ class Comparison(ShownAsTable):
         return Table(header, rows, [f"Manual takes {ratio:.2f} times as long as autodiff."])
 
 
-def compare_methods(
+def compare_backprop(
     model: Layer,
     loss: Loss,
     params: Params,
@@ -60,7 +60,7 @@ def compare_methods(
     repeats: int | None = None,
 ) -> Comparison:
     """Time, compile time, memory and rounding error of a gradient by each method."""
-    objective, batch = checked_problem(model, loss, params, x, y, 0, context)
+    objective, batch = objective_and_batch(model, loss, params, x, y, 0, context)
     params, batch = jax.device_put((params, batch))
     with full_precision():
         wide = in_float64((params, batch))

@@ -14,10 +14,10 @@ import numpy as np
 from jax.extend import core
 
 from jnn.core.devices import device_of
-from jnn.gradients.arguments import Leaves, dtype_of, on_host
-from jnn.gradients.formats import FLOAT64, narrowest
-from jnn.gradients.interpreter import NumpyInterpreter
-from jnn.gradients.promotion import Promotion, calls_foreign_code, equations, precision_of
+from jnn.gradients.checker.arguments import Leaves, dtype_of, on_host
+from jnn.gradients.checker.formats import FLOAT64, narrowest
+from jnn.gradients.checker.interpreter import NumpyInterpreter
+from jnn.gradients.checker.promotion import Promotion, calls_foreign_code, equations, precision_of
 
 Function = Callable[[Leaves, Any], Any]
 """Takes the parameters and a cotangent, a tangent or None. Returns a pytree of arrays."""

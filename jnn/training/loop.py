@@ -13,73 +13,75 @@ from jax import Array, lax
 
 from jnn.core.devices import tuning_for
 from jnn.core.memory import bytes_of
-from jnn.core.sharding import as_in_first_process, gathered, placed
+from jnn.core.sharding import broadcast_from_first_process, gather, put_on_mesh
 from jnn.training import optimizers
-from jnn.training.batching import Batches, padded
+from jnn.training.batching import Batches, pad_rows
 from jnn.training.compilation import TrainerJit
 from jnn.training.preparation import Setup
-from jnn.training.scoring import Totals, only_counted
-from jnn.training.trainer import Data, Logged, State, Taken, Trainer
+from jnn.training.scoring import Totals, select_counted
+from jnn.training.trainer import Data, EpochLog, State, StepResult, Trainer
 
 _STEPS_PER_CALL = 2048
 _SECONDS_PER_CALL = 0.25  # between calls the bar moves, checkpoints are written and Ctrl-C works
 
 
-class Engine:
+class TrainingLoop:
     """Advances a state by some epochs. Where it can, it does so in one compiled call."""
 
     def __init__(self, setup: Setup, state: State) -> None:
         trainer, data = setup.trainer, setup.data
         self.trainer, self.data, self.stream, self.mesh = trainer, data, setup.stream, setup.mesh
-        self.step_by_step = data.training is None or (
-            not tuning_for(data).convolves_in_loops and _convolves(trainer, state, data)
+        self.steps_from_python = data.training is None or (
+            not tuning_for(data).convolves_in_loops and _has_convolution(trainer, state, data)
         )
         steps = 1 if data.training is None else -(-data.training.size // trainer.batch_size)
-        self.most_epochs = 1 if self.step_by_step else max(1, min(256, _STEPS_PER_CALL // steps))
+        self.max_epochs = (
+            1 if self.steps_from_python else max(1, min(256, _STEPS_PER_CALL // steps))
+        )
         if optimizers.reduces_on_plateau(state.optimizer) and (steps > 1 or self.stream):
-            _require_plateaus_of_epochs(trainer, state, None if self.stream else steps)
+            _require_plateau_accumulation(trainer, state, None if self.stream else steps)
 
-    def stretches(self, left: int, one_by_one: bool = False) -> Iterator[int]:
+    def epochs_per_call(self, left: int, one_by_one: bool = False) -> Iterator[int]:
         """How many epochs to run in each call. It times what the caller does with each."""
-        count, most = 1, 1 if one_by_one else self.most_epochs
+        count, most = 1, 1 if one_by_one else self.max_epochs
         while left > 0:
             count, began = min(count, left), time.perf_counter()
             yield count
             left -= count
             fitting = count * _SECONDS_PER_CALL / (time.perf_counter() - began)
-            count = int(as_in_first_process(max(1, min(most, int(fitting))), self.mesh))
+            count = int(broadcast_from_first_process(max(1, min(most, int(fitting))), self.mesh))
 
-    def advance(self, state: State, count: int) -> tuple[State, Logged]:
+    def advance(self, state: State, count: int) -> tuple[State, EpochLog]:
         """The state `count` epochs on, and a log whose first `count` rows are those epochs."""
         is_stack = state.epoch.ndim > 0
-        state, log = self._advance(placed(state, self.mesh, split=is_stack), count)
-        return placed(state, self.mesh, split=is_stack), gathered(log)
+        state, log = self._advance(put_on_mesh(state, self.mesh, split=is_stack), count)
+        return put_on_mesh(state, self.mesh, split=is_stack), gather(log)
 
-    def _advance(self, state: State, count: int) -> tuple[State, Logged]:
-        if not self.step_by_step:
-            return _epochs(self.trainer, state, self.data, np.int32(count), self.most_epochs)
+    def _advance(self, state: State, count: int) -> tuple[State, EpochLog]:
+        if not self.steps_from_python:
+            return _epochs(self.trainer, state, self.data, np.int32(count), self.max_epochs)
         truths: list[Any] = []
         after, by_step = state, []
         for take, arguments in self._steps(state, truths):
-            after, taken = take(self.trainer, after, *arguments)
-            by_step.append(taken)
+            after, result = take(self.trainer, after, *arguments)
+            by_step.append(result)
             jax.block_until_ready(by_step[-3:-2])  # or the queue would fill memory with batches
         if not by_step:
             raise ValueError(f"the iterable holds no batches in epoch {int(state.epoch) + 1}")
 
-        totals, outputs, monitored = zip(*jax.device_get(gathered(by_step)), strict=True)
+        totals, outputs, monitored = zip(*jax.device_get(gather(by_step)), strict=True)
         axis = state.epoch.ndim  # a stack's members come first
         totals = jax.tree.map(lambda *a: np.stack(a, axis), *totals)
         pairs = [(part, None) for part in outputs]
         if truths:
             pairs = [
-                only_counted((jax.tree.map(lambda a, n=size: a[:n], part), y), counted)
+                select_counted((jax.tree.map(lambda a, n=size: a[:n], part), y), counted)
                 for part, (size, y, counted) in zip(outputs, truths, strict=True)
             ]
         judged = jax.tree.map(lambda *parts: _concatenated(parts, axis), *pairs)
-        after, history = _close_epoch(self.trainer, state, after, totals, *judged, self.data)
+        after, history = _finish_epoch(self.trainer, state, after, totals, *judged, self.data)
         groups = jax.tree.map(lambda a: np.expand_dims(a, (0, axis + 1)), list(monitored))
-        return after, Logged(history, groups)
+        return after, EpochLog(history, groups)
 
     def _steps(self, state: State, truths: list[Any]) -> Iterator[tuple[Any, tuple[Any, ...]]]:
         """Each step's function and arguments. A stream's targets go to `truths` if needed."""
@@ -90,10 +92,10 @@ class Engine:
                     yield _step_on_rows, (np.int32(place), group, data)
             return
         for number, batch in enumerate(self.stream.epoch(int(state.epoch))):
-            if trainer.scorer.whole:
+            if trainer.scorer.full_data:
                 y = jax.tree.map(np.array, batch.y)  # a loader may reuse its buffer
                 truths.append((batch.size, y, trainer.scorer.counted(batch)))
-            batch, real = padded(batch, trainer.batch_size) if trainer.pads else (batch, None)
+            batch, real = pad_rows(batch, trainer.batch_size) if trainer.pads else (batch, None)
             yield _step_on_batch, (np.int32(number), batch, real, data.context)
 
 
@@ -106,12 +108,12 @@ def _concatenated(parts: tuple[np.ndarray, ...], axis: int) -> np.ndarray:
     return np.concatenate(parts, axis)
 
 
-def _require_plateaus_of_epochs(trainer: Trainer, state: State, steps: int | None) -> None:
+def _require_plateau_accumulation(trainer: Trainer, state: State, steps: int | None) -> None:
     def judges_single_batches(state: State) -> Array:
-        optimizer = trainer.optimizer_for(state.settings)
-        return optimizers.judges_single_batches(optimizer, state.optimizer, state.params)
+        optimizer = trainer.optimizer_for(state.hyperparameters)
+        return optimizers.plateau_sees_single_batches(optimizer, state.optimizer, state.params)
 
-    if jax.jit(_for_each(state, judges_single_batches))(state).any():
+    if jax.jit(_vmap_if_stacked(state, judges_single_batches))(state).any():
         raise ValueError(
             "optax.contrib.reduce_on_plateau would take the noise between single batches for a "
             f"plateau, and stop the learning; give it accumulation_size={steps or '...'}, the "
@@ -119,62 +121,66 @@ def _require_plateaus_of_epochs(trainer: Trainer, state: State, steps: int | Non
         )
 
 
-def _for_each(state: State, function: Callable[..., Any]) -> Callable[..., Any]:
+def _vmap_if_stacked(state: State, function: Callable[..., Any]) -> Callable[..., Any]:
     """`function`, mapped over the members if `state` is a stack."""
     return jax.vmap(function) if state.epoch.ndim else function
 
 
 @TrainerJit
-def start(trainer: Trainer, keys: Array, settings: dict[str, Array], params: Any, x: Any) -> State:
-    one = partial(trainer.start, params=params, x=x)
-    return (jax.vmap(one) if keys.ndim else one)(keys, settings)
+def initial_state(
+    trainer: Trainer, keys: Array, hyperparameters: dict[str, Array], params: Any, x: Any
+) -> State:
+    one = partial(trainer.initial_state, params=params, x=x)
+    return (jax.vmap(one) if keys.ndim else one)(keys, hyperparameters)
 
 
 @partial(TrainerJit, static_argnames="most")
 def _epochs(
     trainer: Trainer, state: State, data: Data, count: Array, most: int
-) -> tuple[State, Logged]:
-    epoch = jax.jit(_for_each(state, partial(trainer.epoch, data=data)))  # so it is traced once
+) -> tuple[State, EpochLog]:
+    epoch = jax.jit(
+        _vmap_if_stacked(state, partial(trainer.epoch, data=data))
+    )  # so it is traced once
     shapes = jax.eval_shape(epoch, state)[1]
     blank = jax.tree.map(lambda a: jnp.zeros((most, *a.shape), a.dtype), shapes)
 
-    def goes_on(loop: tuple[Array, State, Logged]) -> Array:
+    def cond(loop: tuple[Array, State, EpochLog]) -> Array:
         return (loop[0] < count) & trainer.is_running(loop[1]).any()
 
-    def one_more(loop: tuple[Array, State, Logged]) -> tuple[Array, State, Logged]:
+    def body(loop: tuple[Array, State, EpochLog]) -> tuple[Array, State, EpochLog]:
         done, state, log = loop
         state, logged = epoch(state)
         return done + 1, state, jax.tree.map(lambda a, row: a.at[done].set(row), log, logged)
 
-    return lax.while_loop(goes_on, one_more, (jnp.zeros((), jnp.int32), state, blank))[1:]
+    return lax.while_loop(cond, body, (jnp.zeros((), jnp.int32), state, blank))[1:]
 
 
 @TrainerJit
 def _batches(trainer: Trainer, state: State, data: Data) -> list[Batches]:
     assert data.training is not None
-    return _for_each(state, partial(trainer.batches, size=data.training.size))(state)
+    return _vmap_if_stacked(state, partial(trainer.batches, size=data.training.size))(state)
 
 
 @TrainerJit
 def _step_on_rows(
     trainer: Trainer, state: State, place: Array, group: Batches, data: Data
-) -> tuple[State, Taken]:
-    def one(state: State, group: Batches) -> tuple[State, Taken]:
+) -> tuple[State, StepResult]:
+    def one(state: State, group: Batches) -> tuple[State, StepResult]:
         assert data.training is not None
         number, rows, real = jax.tree.map(lambda stack: stack[place], group)
         return trainer.step(state, number, data.training.rows(rows), real, data.context)
 
-    return _for_each(state, one)(state, group)
+    return _vmap_if_stacked(state, one)(state, group)
 
 
 _step_on_batch = TrainerJit(Trainer.step)
 
 
 @TrainerJit
-def _close_epoch(
+def _finish_epoch(
     trainer: Trainer, before: State, after: State, totals: Totals, outputs: Any, y: Any, data: Data
 ) -> tuple[State, dict[str, Array]]:
-    close = _for_each(before, partial(trainer.close_epoch, y=y, data=data))
+    close = _vmap_if_stacked(before, partial(trainer.finish_epoch, y=y, data=data))
     state, history = close(before, after, totals, outputs)
     return state, jax.tree.map(lambda row: row[None], history)
 
@@ -186,7 +192,7 @@ def member_bytes(trainer: Trainer, state: State, data: Data) -> int:
     return 2 * bytes_of((state, passing)) + 4 * data.training.size
 
 
-def _convolves(trainer: Trainer, state: State, data: Data) -> bool:
+def _has_convolution(trainer: Trainer, state: State, data: Data) -> bool:
     """Read from the traced code, so that it holds for users' layers and Flax modules too."""
 
     def within(jaxpr: Any) -> bool:
@@ -200,6 +206,6 @@ def _convolves(trainer: Trainer, state: State, data: Data) -> bool:
 def _forward(trainer: Trainer, state: State, data: Data) -> Any:
     assert data.training is not None
     batch, _ = data.training.rows(slice(trainer.batch_size)).batch(data.context)
-    return _for_each(state, lambda p: trainer.model.forward(p, batch.x, batch.context))(
+    return _vmap_if_stacked(state, lambda p: trainer.model.forward(p, batch.x, batch.context))(
         state.params
     )

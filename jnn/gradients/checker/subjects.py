@@ -11,9 +11,9 @@ import jax
 import numpy as np
 from jax.extend import core
 
-from jnn.gradients.arguments import Leaves, dtype_of, is_inexact
-from jnn.gradients.formats import FLOAT64, narrowest
-from jnn.gradients.programs import Eager, Function, Programs, Traced
+from jnn.gradients.checker.arguments import Leaves, dtype_of, is_inexact
+from jnn.gradients.checker.formats import FLOAT64, narrowest
+from jnn.gradients.checker.programs import Eager, Function, Programs, Traced
 
 MODES = ("reverse", "forward")
 _MAX_FORWARD_PASSES = 50_000

@@ -9,7 +9,7 @@ import numpy as np
 
 from jnn.core.checks import is_concrete
 from jnn.core.tables import by_path
-from jnn.gradients.loss_adapters import adapted, without_padding
+from jnn.gradients.loss_adapters import adapt_loss, fill_padding
 from jnn.layers.base import Layer, Params, output_of
 from jnn.layers.context import Context
 from jnn.losses import Loss
@@ -53,13 +53,13 @@ def checked_outputs(
 def check_targets(loss: Loss, outputs: Any, y: Any, mask: Any) -> None:
     if hasattr(outputs, "shape") and hasattr(y, "shape") and is_concrete(y, mask):
         is_masked = mask is not None and (loss.reads_mask or not loss.handles_padding)
-        real = without_padding(y, mask) if is_masked else y
+        real = fill_padding(y, mask) if is_masked else y
         loss.check_targets(outputs.shape, np.asarray(real))
 
 
 @cached_by_shape
-def loss_for(loss: Loss, outputs: Any, y: Any, *, weighted: bool, steps: Any) -> Loss:
-    return adapted(loss, (outputs, y), weighted, steps)
+def adapted_loss(loss: Loss, outputs: Any, y: Any, *, weighted: bool, steps: Any) -> Loss:
+    return adapt_loss(loss, (outputs, y), weighted, steps)
 
 
 @cached_by_shape
@@ -72,20 +72,22 @@ def _outputs_and_steps(
     if context.mask is None:
         return outputs, None
     steps = context.mask.shape
-    if len(steps) != 2 or not _with_steps(x, steps):
+    if len(steps) != 2 or not _leaves_with_steps(x, steps):
         raise ValueError(
             f"mask must have shape (batch, time), the first two axes of x of "
             f"{jax.tree.map(np.shape, x)}, not {steps}; to leave out whole examples, use weights="
         )
-    applies = _with_steps(y, steps) and _with_steps(outputs, steps)
-    return outputs, steps if applies and _follows_time(model, params, x, context, outputs) else None
+    applies = _leaves_with_steps(y, steps) and _leaves_with_steps(outputs, steps)
+    return outputs, steps if applies and _has_time_axis(
+        model, params, x, context, outputs
+    ) else None
 
 
-def _with_steps(tree: Any, steps: tuple[int, ...]) -> list[Any]:
+def _leaves_with_steps(tree: Any, steps: tuple[int, ...]) -> list[Any]:
     return [leaf for leaf in jax.tree.leaves(tree) if leaf.shape[:2] == steps]
 
 
-def _follows_time(model: Layer, params: Params, x: Any, context: Context, outputs: Any) -> bool:
+def _has_time_axis(model: Layer, params: Params, x: Any, context: Context, outputs: Any) -> bool:
     """Whether the outputs' second axis is time, and not an axis that happens to be as long."""
     batch, time = context.mask.shape
     for other in (time + 1, max(1, time - 1)):
@@ -101,8 +103,8 @@ def _follows_time(model: Layer, params: Params, x: Any, context: Context, output
             found = jax.eval_shape(lambda *a: model.forward(*a)[0], params, inputs, own)
         except (TypeError, ValueError):  # the model takes sequences of one length only
             continue
-        return bool(_with_steps(found, (batch, other)))
-    if any(leaf.ndim > 2 for leaf in _with_steps(outputs, (batch, time))):
+        return bool(_leaves_with_steps(found, (batch, other)))
+    if any(leaf.ndim > 2 for leaf in _leaves_with_steps(outputs, (batch, time))):
         return True
     raise ValueError(
         f"outputs of shape {(batch, time)} may or may not hold a value for each masked step; if "

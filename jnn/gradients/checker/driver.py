@@ -5,9 +5,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from jnn.gradients.arguments import Leaves
-from jnn.gradients.evaluation import Evaluation, PassCounter, norm, random_like, zero_nonfinite
-from jnn.gradients.formats import (
+from jnn.gradients.checker.arguments import Leaves
+from jnn.gradients.checker.evaluation import (
+    Evaluation,
+    PassCounter,
+    norm,
+    random_like,
+    zero_nonfinite,
+)
+from jnn.gradients.checker.formats import (
     BFLOAT16,
     FLOAT64,
     eps_of,
@@ -15,9 +21,9 @@ from jnn.gradients.formats import (
     infer_storage_format,
     narrowest,
 )
-from jnn.gradients.leaf_checker import LeafChecker, allowance
-from jnn.gradients.reports import UNDECIDED, WRONG, LeafCheck, Report
-from jnn.gradients.subjects import MODES, Subject
+from jnn.gradients.checker.leaf_checker import LeafChecker, allowance
+from jnn.gradients.checker.reports import UNDECIDED, WRONG, LeafCheck, Report
+from jnn.gradients.checker.subjects import MODES, Subject
 
 TOLERANCE = 1e-5
 

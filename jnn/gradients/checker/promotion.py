@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend import core
 
-from jnn.gradients.formats import FLOAT64, narrowest
+from jnn.gradients.checker.formats import FLOAT64, narrowest
 
 _FOREIGN = {"pure_callback", "io_callback", "ffi_call", "pallas_call"}
 """Primitives that call opaque code, which cannot be promoted."""

@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jnn.gradients.evaluation import Evaluation, norm, rms, slope_along, zero_nonfinite
-from jnn.gradients.formats import FLOAT64, eps_of, quantisation_step
+from jnn.gradients.checker.evaluation import Evaluation, norm, rms, slope_along, zero_nonfinite
+from jnn.gradients.checker.formats import FLOAT64, eps_of, quantisation_step
 
 _OFFSETS = (-3, -2, -1, 1, 2, 3)
 _DERIVATIVE_STENCIL = np.array([-1, 9, -45, 45, -9, 1]) / 60

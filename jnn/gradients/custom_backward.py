@@ -16,17 +16,17 @@ from jnn.losses import Loss
 
 def has_backward(part: Layer | Loss) -> bool:
     """Whether a layer or loss has a hand-written backward that was written for its forward."""
-    return _author_of_backward(part) is not None
+    return _class_defining_backward(part) is not None
 
 
-def needs_own_backward(part: Layer | Loss) -> bool:
+def has_custom_backward(part: Layer | Loss) -> bool:
     """Whether autodiff may not stand in for its backward, which is a user's or a surrogate."""
-    author = _author_of_backward(part)
+    author = _class_defining_backward(part)
     is_users = author is Lambda or (author is not None and not author.__module__.startswith("jnn."))
     return is_users or getattr(part, "surrogate", False)
 
 
-def _author_of_backward(part: Layer | Loss) -> type | None:
+def _class_defining_backward(part: Layer | Loss) -> type | None:
     forward, backward = {"forward", "cell", "per_example"}, {"backward", "cell_backward"}
     if isinstance(part, Activation):
         forward, backward = forward | {"value"}, backward | {"slope"}
@@ -43,21 +43,21 @@ def _author_of_backward(part: Layer | Loss) -> type | None:
     return None
 
 
-def with_own_backwards(model: Layer) -> Layer:
+def with_custom_vjps(model: Layer) -> Layer:
     """A model that computes the same, and whose `jax.grad` follows the backwards that matter."""
-    if needs_own_backward(model):
-        return OwnBackward(model.with_layers(with_any_backward, deep=False))
-    return model.with_layers(with_own_backwards, deep=False)
+    if has_custom_backward(model):
+        return CustomVJP(model.with_layers(with_autodiff_fallback, deep=False))
+    return model.with_layers(with_custom_vjps, deep=False)
 
 
-def with_any_backward(layer: Layer) -> Layer:
+def with_autodiff_fallback(layer: Layer) -> Layer:
     """A layer that computes the same, with a backward by autodiff wherever it has none."""
     if has_backward(layer):
-        return layer.with_layers(with_any_backward, deep=False)
-    return _BackwardByAutodiff(with_own_backwards(layer))
+        return layer.with_layers(with_autodiff_fallback, deep=False)
+    return AutodiffBackward(with_custom_vjps(layer))
 
 
-class StandIn(Layer):
+class LayerProxy(Layer):
     """Takes the place of `layer` within one trace, under its name and with its parameters."""
 
     layer: Layer
@@ -76,14 +76,14 @@ class StandIn(Layer):
         return getattr(self.layer, name)
 
 
-class OwnBackward(StandIn):
+class CustomVJP(LayerProxy):
     """Makes `jax.grad` follow the layer's hand-written backward."""
 
     def forward(self, params: Params, x: Any, context: Context) -> tuple[Any, None]:
-        return _output(self.layer, params, x, context), None
+        return _apply(self.layer, params, x, context), None
 
 
-class _BackwardByAutodiff(StandIn):
+class AutodiffBackward(LayerProxy):
     def forward(self, params: Params, x: Any, context: Context) -> tuple[Any, Any]:
         return self.layer.forward(params, x, context)[0], (x, context)
 
@@ -91,30 +91,30 @@ class _BackwardByAutodiff(StandIn):
         x, context = saved
         pull_back = jax.vjp(lambda params, x: self.forward(params, x, context)[0], params, x)[1]
         d_params, d_input = pull_back(d_output)
-        return d_params, _typed_like(x, d_input)
+        return d_params, _cast_like(x, d_input)
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(0,))
-def _output(layer: Layer, params: Params, x: Any, context: Context) -> Any:
+def _apply(layer: Layer, params: Params, x: Any, context: Context) -> Any:
     return layer.forward(params, x, context)[0]
 
 
-def _output_and_inputs(layer: Layer, *inputs: Any) -> tuple[Any, tuple[Any, ...]]:
-    return _output(layer, *inputs), inputs
+def _apply_fwd(layer: Layer, *inputs: Any) -> tuple[Any, tuple[Any, ...]]:
+    return _apply(layer, *inputs), inputs
 
 
-def _gradients(layer: Layer, inputs: tuple[Any, ...], d_output: Any) -> tuple[Params, Any, None]:
+def _apply_bwd(layer: Layer, inputs: tuple[Any, ...], d_output: Any) -> tuple[Params, Any, None]:
     # What a layer saves need not be arrays, so it is made again. XLA merges the two passes.
     params, x, context = inputs
     d_params, d_input = layer.backward(params, layer.forward(params, x, context)[1], d_output)
     require_same_shapes(params, d_params)
-    return _typed_like(params, d_params), _typed_like(x, d_input), None
+    return _cast_like(params, d_params), _cast_like(x, d_input), None
 
 
-_output.defvjp(_output_and_inputs, _gradients)
+_apply.defvjp(_apply_fwd, _apply_bwd)
 
 
-def _typed_like(values: Any, gradients: Any) -> Any:
+def _cast_like(values: Any, gradients: Any) -> Any:
     def typed(gradient: Any, value: Any) -> Any:
         if gradient is None or not jnp.issubdtype(value.dtype, jnp.inexact):
             return None

@@ -11,7 +11,7 @@ from jax import Array
 from jnn.core.checks import is_concrete
 from jnn.core.pytrees import Record, static
 from jnn.core.tables import ShownAsTable, Table, by_path
-from jnn.gradients.methods import Batch, Objective, checked_method, checked_problem
+from jnn.gradients.objective import Batch, Objective, checked_method, objective_and_batch
 from jnn.layers.base import Layer, Params
 from jnn.layers.context import Context
 from jnn.layers.watching import Log, watched
@@ -34,7 +34,7 @@ class Signals(ShownAsTable, Record):
     def table(self) -> Table:
         columns = map(root_mean_square, self.activations), map(root_mean_square, self.deltas)
         numbers = zip(*columns, self.gradient_norms, strict=True)
-        rows = [[path, *map(_shown, row)] for path, row in zip(self.paths, numbers, strict=True)]
+        rows = [[path, *map(_format, row)] for path, row in zip(self.paths, numbers, strict=True)]
         return Table(["layer", "output rms", "δ rms", "gradient norm"], rows)
 
 
@@ -60,7 +60,7 @@ def signals(
     >>> found.paths, found.deltas[0].shape
     (('00_dense', '01_tanh', '02_dense'), (4, 3))
     """
-    objective, batch = checked_problem(model, loss, params, x, y, 0, context)
+    objective, batch = objective_and_batch(model, loss, params, x, y, 0, context)
     return _signals(objective, params, batch)
 
 
@@ -88,7 +88,7 @@ class Alignment(ShownAsTable, Record):
 
     def table(self) -> Table:
         rows = [
-            [path, _shown(self.angles[..., i]), _shown(self.norm_ratios[..., i])]
+            [path, _format(self.angles[..., i]), _format(self.norm_ratios[..., i])]
             for i, path in enumerate(self.paths)
         ]
         return Table(["layer", "angle, degrees", "norm ratio"], rows)
@@ -130,7 +130,7 @@ def alignment(
     >>> alignment(model, jnn.losses.hinge, params, x, y).angles.round().tolist()
     [0.0, 0.0]
     """
-    objective, batch = checked_problem(model, loss, params, x, y, 0, context)
+    objective, batch = objective_and_batch(model, loss, params, x, y, 0, context)
     chosen, key = checked_method(objective, method, key)
     if method == "auto" and chosen == Autodiff():
         chosen = Manual()
@@ -161,7 +161,7 @@ def compiled_alignment(
 
 def _trainable_by_layer(model: Layer, params: Params, batch: Batch) -> dict[str, list[str]]:
     log = Log()
-    batch.through(watched(model, log), params)
+    batch.forward(watched(model, log), params)
     layers = [visit.path for visit in log.forward if visit.is_innermost]
     owned: dict[str, list[str]] = {}
     for path, free in by_path(model.trainable(params)).items():
@@ -189,7 +189,7 @@ def _norm(values: Array) -> Array:
     return largest * jnp.linalg.norm(values / jnp.where(largest > 0, largest, 1))
 
 
-def _shown(number: Any) -> str:
+def _format(number: Any) -> str:
     if number is None:
         return "-"
     return f"{float(number):.3g}" if is_concrete(number) and np.ndim(number) == 0 else "..."

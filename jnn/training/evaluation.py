@@ -12,17 +12,17 @@ from jax import Array, lax
 
 from jnn.core.checks import require_count
 from jnn.gradients.loss_adapters import as_loss
-from jnn.gradients.methods import Objective
+from jnn.gradients.objective import Objective
 from jnn.layers.base import Layer, Params, output_of, require_layer
 from jnn.layers.context import Context, prepared
 from jnn.losses import Loss
-from jnn.training.batching import Batches, padded, schedule, works_row_by_row
+from jnn.training.batching import Batches, epoch_batches, pad_rows, works_row_by_row
 from jnn.training.examples import Examples, checked_examples
-from jnn.training.scoring import Scorer, Totals, as_metrics, only_counted, scorer_for
+from jnn.training.scoring import Scorer, Totals, as_metrics, scorer_for, select_counted
 
 
 @partial(jax.jit, static_argnames="batch_size")
-def scores(
+def score_examples(
     model: Layer,
     scorer: Scorer,
     params: Params,
@@ -31,21 +31,21 @@ def scores(
     context: Context,
     batch_size: int,
 ) -> dict[str, Array]:
-    size = examples.rows_at_once(batch_size, context)
+    size = examples.effective_batch_size(batch_size, context)
 
     def of_batch(one: Batches) -> tuple[Totals, Any]:
         own = context if size == examples.size else context.for_child(one.numbers)
         batch, weight = examples.rows(one.rows).batch(own, one.real)
         loss, outputs = Objective(model, scorer.loss).value(params, batch)
-        return scorer.totals(loss, outputs, batch, weight), outputs if scorer.whole else None
+        return scorer.totals(loss, outputs, batch, weight), outputs if scorer.full_data else None
 
-    groups = schedule(jnp.arange(examples.size), size, scorer.pads)
-    totals, outputs = joined([lax.map(of_batch, group) for group in groups])
+    groups = epoch_batches(jnp.arange(examples.size), size, scorer.pads)
+    totals, outputs = concatenate_groups([lax.map(of_batch, group) for group in groups])
     outputs = jax.tree.map(lambda rows: rows[: examples.size], outputs)
-    return scorer.results(totals, *only_counted((outputs, examples.y), counted))
+    return scorer.results(totals, *select_counted((outputs, examples.y), counted))
 
 
-def joined(groups: Sequence[tuple[Totals, Any]]) -> tuple[Totals, Any]:
+def concatenate_groups(groups: Sequence[tuple[Totals, Any]]) -> tuple[Totals, Any]:
     """From groups of stacked batches, the totals of every batch and the outputs of every row."""
     totals, outputs = zip(*groups, strict=True)
     rows = jax.tree.map(lambda stack: stack.reshape(-1, *stack.shape[2:]), outputs)
@@ -105,7 +105,9 @@ def evaluate(
     context, named = _for_prediction(context), as_metrics(metrics, loss)
     examples = checked_examples(Examples(x, y, weights, context.mask))
     scorer = scorer_for(model, loss, named, params, [examples], context.edges, batch_size)
-    found = scores(model, scorer, params, examples, scorer.counted(examples), context, batch_size)
+    found = score_examples(
+        model, scorer, params, examples, scorer.counted(examples), context, batch_size
+    )
     return {name: float(found[name]) for name in ("loss", *dict(named))}
 
 
@@ -133,11 +135,11 @@ def predict(
     context = _for_prediction(context)
     examples = checked_examples(Examples(x, mask=context.mask))
     model.check_input(examples.x)
-    size = examples.rows_at_once(batch_size, context)
+    size = examples.effective_batch_size(batch_size, context)
     least = size if works_row_by_row(model) else 1
 
     def outputs_from(start: int) -> Any:
-        part, _ = padded(examples.rows(slice(start, start + size)), least)
+        part, _ = pad_rows(examples.rows(slice(start, start + size)), least)
         own = replace(context.for_child(start), mask=part.mask)
         return jax.device_get(output_of(model, params, part.x, own))
 

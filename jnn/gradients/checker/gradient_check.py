@@ -13,7 +13,7 @@ import numpy as np
 from jaxtyping import PyTree
 
 from jnn.core.checks import require_choice, require_count, require_positive
-from jnn.gradients.arguments import (
+from jnn.gradients.checker.arguments import (
     Arguments,
     Leaves,
     dtype_of,
@@ -21,12 +21,17 @@ from jnn.gradients.arguments import (
     on_host,
     require_concrete,
 )
-from jnn.gradients.calls import Cast, UserFunctions, at_best_precision, in_given_dtype
-from jnn.gradients.driver import TOLERANCE, check
-from jnn.gradients.evaluation import random_like
-from jnn.gradients.formats import FLOAT64, narrowest
-from jnn.gradients.reports import Report
-from jnn.gradients.subjects import MODES, Subject, subject_of
+from jnn.gradients.checker.driver import TOLERANCE, check
+from jnn.gradients.checker.evaluation import random_like
+from jnn.gradients.checker.formats import FLOAT64, narrowest
+from jnn.gradients.checker.reports import Report
+from jnn.gradients.checker.subjects import MODES, Subject, subject_of
+from jnn.gradients.checker.user_functions import (
+    Cast,
+    UserFunctions,
+    at_best_precision,
+    in_given_dtype,
+)
 
 
 def check_gradient(

@@ -13,16 +13,16 @@ from jnn.core.checks import require_choice
 from jnn.core.estimates import mean_and_error
 from jnn.core.progress import progress_bar
 from jnn.core.pytrees import Record, static
-from jnn.core.sharding import gathered
+from jnn.core.sharding import gather
 from jnn.core.tables import ShownAsTable, Table
 from jnn.core.timing import duration, measure
-from jnn.gradients.inside import compiled_alignment
-from jnn.gradients.methods import Batch, Objective
+from jnn.gradients.diagnostics import compiled_alignment
+from jnn.gradients.objective import Batch, Objective
 from jnn.layers.base import Layer, Params
 from jnn.losses import Loss
 from jnn.methods.base import Method, MethodState
-from jnn.training.engine import start
 from jnn.training.fitting import fit
+from jnn.training.loop import initial_state
 from jnn.training.preparation import Setup, set_up
 from jnn.training.runs import DivergedError, Run
 
@@ -92,7 +92,7 @@ class MethodComparison(ShownAsTable, Record):
 
 
 class Study(NamedTuple):
-    """A model and its data, which `of` trains by each method."""
+    """A model and its data, which `compare` trains by each method."""
 
     model: Layer
     loss: Loss
@@ -103,7 +103,7 @@ class Study(NamedTuple):
     options: dict[str, Any]
     """Those of `fit`."""
 
-    def of(
+    def compare(
         self,
         entries: dict[str, tuple[Any, Optimizer]],
         seeds: int,
@@ -146,13 +146,13 @@ class Study(NamedTuple):
 
     def probe(self, setup: Setup) -> Batch:
         """A training batch from all over the data, which may be sorted by class."""
-        training, context = gathered((setup.data.training, setup.data.context))
+        training, context = gather((setup.data.training, setup.data.context))
         rows = np.arange(setup.trainer.batch_size) * training.size // setup.trainer.batch_size
         return training.rows(rows).batch(replace(context, key=self.key))[0]
 
     def cost(self, setup: Setup, repeats: int | None) -> tuple[float, int]:
         trainer = setup.trainer
-        state = start(trainer, self.key, setup.settings, setup.params, setup.example)
+        state = initial_state(trainer, self.key, setup.hyperparameters, setup.params, setup.example)
         objective = Objective(trainer.model, trainer.scorer.loss)
         arguments = objective, trainer.method, state.params, self.probe(setup), state.method_state
         compiled = _gradient.lower(*arguments, self.key).compile()

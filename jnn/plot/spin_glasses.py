@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from jnn.core.checks import require_choice
-from jnn.core.estimates import in_bins
+from jnn.core.estimates import bin_means
 from jnn.hopfield.analysis.observables import SYMBOLS, Observables
 from jnn.hopfield.dynamics.temper import Tempered
 from jnn.plot.style import MARKERS, add_legend, figure
@@ -107,7 +107,7 @@ def tempering(run: Tempered) -> Figure:
 
     # A record or two are drawn as they are, and many as the means of bins.
     sweeps = run.thin * np.arange(1, energy.shape[-1] + 1)
-    sweeps, energy = (in_bins(sweeps), in_bins(energy)) if len(sweeps) > 2 else (sweeps, energy)
+    sweeps, energy = (bin_means(sweeps), bin_means(energy)) if len(sweeps) > 2 else (sweeps, energy)
     edges = _overlap_edges(run.units)
     places = np.linspace(0, len(temperatures) - 1, _SHOWN_TEMPERATURES).round().astype(int)
     shown = np.argsort(temperatures)[np.unique(places)]

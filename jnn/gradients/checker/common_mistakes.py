@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from jnn.gradients.evaluation import norm
+from jnn.gradients.checker.evaluation import norm
 
 
 def diagnose_mistake(

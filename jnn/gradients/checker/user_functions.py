@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jnn.core.devices import full_precision
-from jnn.gradients.arguments import (
+from jnn.gradients.checker.arguments import (
     Arguments,
     Leaves,
     dtype_of,

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from jnn.gradients.arguments import Leaves
-from jnn.gradients.formats import FLOAT64, eps_of, narrowest
-from jnn.gradients.subjects import Subject
+from jnn.gradients.checker.arguments import Leaves
+from jnn.gradients.checker.formats import FLOAT64, eps_of, narrowest
+from jnn.gradients.checker.subjects import Subject
 
 
 def norm(values: np.ndarray) -> float:

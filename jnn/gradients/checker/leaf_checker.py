@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jnn.gradients.common_mistakes import diagnose_mistake
-from jnn.gradients.evaluation import Evaluation, norm, random_like, rms, slope_along
-from jnn.gradients.finite_differences import Probe, first_step
-from jnn.gradients.formats import FLOAT64, eps_of
-from jnn.gradients.reports import UNDECIDED, WRONG, LeafCheck
+from jnn.gradients.checker.common_mistakes import diagnose_mistake
+from jnn.gradients.checker.evaluation import Evaluation, norm, random_like, rms, slope_along
+from jnn.gradients.checker.finite_differences import Probe, first_step
+from jnn.gradients.checker.formats import FLOAT64, eps_of
+from jnn.gradients.checker.reports import UNDECIDED, WRONG, LeafCheck
 
 _BAND_RATIO, _MAX_BANDS = 32, 6
 """Entries whose gradients are within this ratio are probed together, in at most this many bands."""

@@ -14,7 +14,7 @@ from jnn.layers.recording import is_statistic
 _BACKOFF, _ATTEMPTS = 16, 8
 
 
-class InPrecision(Layer):
+class MixedPrecision(Layer, tag="InPrecision"):
     """Runs `layer` in another dtype, and gives its output back in float32."""
 
     layer: Layer
@@ -35,13 +35,13 @@ class InPrecision(Layer):
         return self.layer.init(key, x)
 
     def forward(self, params: Params, x: Any, context: Context) -> tuple[Any, Any]:
-        params, x = _floats_as((params, x), self.dtype)
+        params, x = _cast_floats((params, x), self.dtype)
         output, saved = self.layer.forward(params, x, context)
-        return _floats_as(output, "float32"), saved
+        return _cast_floats(output, "float32"), saved
 
     def backward(self, params: Params, saved: Any, d_output: Any) -> tuple[Params, Any]:
-        params, d_output = _floats_as((params, d_output), self.dtype)
-        return _floats_as(self.layer.backward(params, saved, d_output), "float32")
+        params, d_output = _cast_floats((params, d_output), self.dtype)
+        return _cast_floats(self.layer.backward(params, saved, d_output), "float32")
 
     def trainable(self, params: Params) -> Any:
         return self.layer.trainable(params)
@@ -50,7 +50,7 @@ class InPrecision(Layer):
         return self.layer.weights_for_l2(params)
 
 
-def _floats_as(tree: Any, dtype: str) -> Any:
+def _cast_floats(tree: Any, dtype: str) -> Any:
     """Running statistics keep their precision, without which their small steps would be lost."""
 
     def cast(path: Any, leaf: Array) -> Array:
@@ -60,9 +60,9 @@ def _floats_as(tree: Any, dtype: str) -> Any:
     return jax.tree.map_with_path(cast, tree)
 
 
-def needs_loss_scaling(model: Layer) -> TypeGuard[InPrecision]:
+def needs_loss_scaling(model: Layer) -> TypeGuard[MixedPrecision]:
     """bfloat16 has the range of float32, but float16 loses digits below 6e-5."""
-    return isinstance(model, InPrecision) and jnp.finfo(model.dtype).nexp < 8
+    return isinstance(model, MixedPrecision) and jnp.finfo(model.dtype).nexp < 8
 
 
 def with_loss_scaling(

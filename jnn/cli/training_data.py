@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jnn import data
-from jnn.cli.options import MOST_PIXELS, TableOptions, advising_size, require_unused
+from jnn.cli.options import MOST_PIXELS, TableOptions, require_unused, suggesting_resize
 from jnn.core.checks import real_array, require_finite
 from jnn.data import files, tables
 from jnn.data.arrays import read_array
@@ -18,7 +18,7 @@ from jnn.data.files import File
 from jnn.data.images import Size, is_image, read_classes
 from jnn.data.roles import Role, labels_of, roles_of
 
-_MADE: dict[str, Callable[[], tuple[np.ndarray, np.ndarray]]] = {
+_SYNTHETIC: dict[str, Callable[[], tuple[np.ndarray, np.ndarray]]] = {
     "blobs": data.blobs,
     "spirals": data.spirals,
 }
@@ -52,11 +52,11 @@ class Labelled(NamedTuple):
     backdrop: float | None = None
 
 
-def labelled(source: str, request: Request) -> Labelled:
+def read_labelled(source: str, request: Request) -> Labelled:
     path = Path(source)
     is_named = source in SOURCES and bool(request.folder or not path.exists())
-    is_made = source in _MADE and not path.exists()
-    file = None if is_named or is_made or path.is_dir() else File(path)
+    is_synthetic = source in _SYNTHETIC and not path.exists()
+    file = None if is_named or is_synthetic or path.is_dir() else File(path)
     is_standard = is_named or any(path.glob("train-images?idx3-ubyte*"))
     if file and file.kind == files.TEXT and is_image(file):
         raise ValueError(f"{file} is one image; give a folder that holds a folder for each class")
@@ -72,13 +72,13 @@ def labelled(source: str, request: Request) -> Labelled:
     if file:
         return _from_arrays(*_arrays(file, request.target), request.classify)
     require_unused("tables and arrays", target=request.target)
-    if is_made:
-        return _from_arrays(*_MADE[source](), request.classify)
+    if is_synthetic:
+        return _from_arrays(*_SYNTHETIC[source](), request.classify)
     if request.classify is False:
         raise ValueError(f"{source} holds classes of images, which cannot be regressed on")
     if is_standard:
         return _standard(source, request.folder) if is_named else _standard("mnist", path)
-    with advising_size():
+    with suggesting_resize():
         images, labels = read_classes(path, request.size, MOST_PIXELS)
     found = _from_arrays(images.values, labels, classify=True)
     return found._replace(notes=tuple(images.notes), backdrop=images.backdrop)

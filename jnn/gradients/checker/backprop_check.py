@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jnn.core.tables import by_path
-from jnn.gradients.arguments import (
+from jnn.gradients.checker.arguments import (
     Arguments,
     Leaves,
     is_inexact,
@@ -17,18 +17,18 @@ from jnn.gradients.arguments import (
     own_copy,
     require_concrete,
 )
-from jnn.gradients.calls import Cast, at_best_precision
-from jnn.gradients.common_mistakes import diagnose_mistake
-from jnn.gradients.driver import TOLERANCE, check
-from jnn.gradients.evaluation import rms
-from jnn.gradients.formats import FLOAT64, eps_of
-from jnn.gradients.leaf_checker import allowance
-from jnn.gradients.loss_adapters import unwrapped
-from jnn.gradients.methods import Batch, Objective, checked_problem
-from jnn.gradients.mixed import has_backward, with_own_backwards
-from jnn.gradients.programs import Programs, Traced
-from jnn.gradients.reports import LeafCheck, Report
-from jnn.gradients.subjects import Subject, subject_of
+from jnn.gradients.checker.common_mistakes import diagnose_mistake
+from jnn.gradients.checker.driver import TOLERANCE, check
+from jnn.gradients.checker.evaluation import rms
+from jnn.gradients.checker.formats import FLOAT64, eps_of
+from jnn.gradients.checker.leaf_checker import allowance
+from jnn.gradients.checker.programs import Programs, Traced
+from jnn.gradients.checker.reports import LeafCheck, Report
+from jnn.gradients.checker.subjects import Subject, subject_of
+from jnn.gradients.checker.user_functions import Cast, at_best_precision
+from jnn.gradients.custom_backward import has_backward, with_custom_vjps
+from jnn.gradients.loss_adapters import unwrap_loss
+from jnn.gradients.objective import Batch, Objective, objective_and_batch
 from jnn.layers.base import Layer, Params, as_arrays
 from jnn.layers.context import Context, prepared
 from jnn.layers.function import Lambda
@@ -118,7 +118,7 @@ class _Problem:
         x, y = as_arrays("x", x), as_arrays("y", y)
         params, x, y, context = jax.tree.map(own_copy, (params, x, y, context))
         params, x, y = jax.tree.map(lambda a: cast(a) if is_inexact(a) else a, (params, x, y))
-        self.objective, self._batch = checked_problem(model, loss, params, x, y, l2, context)
+        self.objective, self._batch = objective_and_batch(model, loss, params, x, y, l2, context)
         self._params, self._x = Arguments(params), Arguments({_INPUT: self._batch.x})
         self.inputs = list(self._x.parameters)
         self.leaves = self._params.parameters | self._x.parameters
@@ -132,7 +132,7 @@ class _Problem:
         )
         self.subject: Subject = replace(subject, examples=len(jax.tree.leaves(self._batch.x)[0]))
         self.manual_paths = set(subject.programs.parts["given"].results[1])
-        parts: list[Layer | Loss] = [*model.all_layers(), unwrapped(self.objective.loss)]
+        parts: list[Layer | Loss] = [*model.all_layers(), unwrap_loss(self.objective.loss)]
         lacking = (part for part in parts if _lacks_backward(part))
         self.without_backward = tuple(dict.fromkeys(type(part).__name__ for part in lacking))
 
@@ -148,12 +148,14 @@ def _value(objective: Objective, params: Params, batch: Batch) -> jax.Array:
 
 @jax.jit
 def _manual(objective: Objective, params: Params, batch: Batch) -> Leaves:
-    _, d_params, d_input = _backprop(_completed(objective.model), objective, params, batch)
-    return _named(objective.with_decay(params, d_params), d_input)
+    _, d_params, d_input = _backprop(
+        _fill_missing_backwards(objective.model), objective, params, batch
+    )
+    return _gradients_by_path(objective.with_decay(params, d_params), d_input)
 
 
 def _backprop(model: Layer, objective: Objective, params: Params, batch: Batch) -> tuple[Any, ...]:
-    outputs, saved = batch.through(model, params)
+    outputs, saved = batch.forward(model, params)
     try:
         delta = objective.d_outputs(outputs, batch)
     except NotImplementedError:
@@ -161,7 +163,7 @@ def _backprop(model: Layer, objective: Objective, params: Params, batch: Batch) 
     return outputs, *model.backward(params, saved, delta)
 
 
-def _named(d_params: Params, d_input: Any) -> Leaves:
+def _gradients_by_path(d_params: Params, d_input: Any) -> Leaves:
     gradients = by_path(d_params) | by_path({_INPUT: d_input})
     return {p: g for p, g in gradients.items() if getattr(g, "dtype", None) != jax.dtypes.float0}
 
@@ -173,11 +175,11 @@ def _lacks_backward(part: Layer | Loss) -> bool:
     return not any(has_backward(object.__new__(cls)) for cls in type(part).__mro__[:-1])
 
 
-def _completed(layer: Layer) -> Layer:
+def _fill_missing_backwards(layer: Layer) -> Layer:
     """`layer`, with a backward by autodiff wherever one is missing."""
     if _lacks_backward(layer):
         return _ByAutodiff(layer)
-    return layer.with_layers(_completed, deep=False)
+    return layer.with_layers(_fill_missing_backwards, deep=False)
 
 
 class _ByAutodiff(Layer):
@@ -188,7 +190,7 @@ class _ByAutodiff(Layer):
 
     def backward(self, params: Params, saved: tuple, delta: Any) -> tuple[Params, Any]:
         x, context = saved
-        inner = self.layer.with_layers(with_own_backwards, deep=False)
+        inner = self.layer.with_layers(with_custom_vjps, deep=False)
         _, pull_back = jax.vjp(lambda p, x: inner.forward(p, x, context)[0], params, x)
         d_params, d_input = pull_back(delta)
         return d_params, d_input if any(map(is_inexact, jax.tree.leaves(x))) else None
@@ -213,17 +215,19 @@ def _with_culprit(report: Report, problem: _Problem, point: Leaves) -> Report:
 
     def step_by_step(leaves: Leaves, _: Any) -> list[tuple[Leaves, Leaves]]:
         objective, params, batch = problem.at(leaves)
-        model = watched(_completed(objective.model), log)
+        model = watched(_fill_missing_backwards(objective.model), log)
         outputs = _backprop(model, objective, params, batch)[0]
         true = jax.grad(objective.mean_loss)(outputs, batch)
-        of_loss = _named({}, log.backward[-1].d_output), _named({}, true)
-        return [of_loss, *map(_both_ways, log.backward)]
+        of_loss = _gradients_by_path({}, log.backward[-1].d_output), _gradients_by_path({}, true)
+        return [of_loss, *map(_manual_and_autodiff, log.backward)]
 
     with jax.enable_x64(problem.x64):
         steps = Programs({"steps": Traced.of(step_by_step, problem.leaves, None)})
     suspects = [("loss", problem.objective.loss), *((v.path, v.layer) for v in log.backward)]
     for (path, suspect), (manual, true) in zip(suspects, steps("steps", point), strict=True):
-        if faults := _faults(manual, true, problem.subject.examples, eps_of(steps.precision)):
+        if faults := _describe_errors(
+            manual, true, problem.subject.examples, eps_of(steps.precision)
+        ):
             if getattr(suspect, "surrogate", False):
                 faults += " It is a surrogate, wrong on purpose: measure it with jnn.alignment."
             diagnosis = f"The backward of {path}, {suspect}, is the first to go wrong: {faults}"
@@ -231,22 +235,22 @@ def _with_culprit(report: Report, problem: _Problem, point: Leaves) -> Report:
     return report
 
 
-def _both_ways(visit: Visit) -> tuple[Leaves, Leaves]:
+def _manual_and_autodiff(visit: Visit) -> tuple[Leaves, Leaves]:
     def forward(params: Params, x: Any) -> Any:
         return visit.layer.forward(params, x, visit.context)[0]
 
     if jax.tree.map(np.shape, visit.d_output) != jax.tree.map(np.shape, visit.output):
         return {}, {}  # a later layer is at fault
     delta = jax.tree.map(lambda d, y: d.astype(y.dtype), visit.d_output, visit.output)
-    true = _named(*jax.vjp(forward, visit.params, visit.x)[1](delta))
+    true = _gradients_by_path(*jax.vjp(forward, visit.params, visit.x)[1](delta))
     free, manual = (
         by_path(visit.layer.trainable(visit.params)),
-        _named(visit.d_params, visit.d_input),
+        _gradients_by_path(visit.d_params, visit.d_input),
     )
     return manual, {path: g for path, g in true.items() if free.get(path, path in manual)}
 
 
-def _faults(manual: Leaves, true: Leaves, examples: int, eps: float) -> str:
+def _describe_errors(manual: Leaves, true: Leaves, examples: int, eps: float) -> str:
     largest = max((rms(g) for g in true.values() if np.isfinite(g).all()), default=0)
     found = []
     for path, truth in true.items():

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 import jax
 
 from jnn.core.tables import by_path
-from jnn.gradients.precision import InPrecision
+from jnn.gradients.mixed_precision import MixedPrecision
 from jnn.layers.base import Layer, Params
 from jnn.layers.containers import Frozen, Residual, Sequential
 from jnn.layers.convolution import Conv
@@ -13,51 +13,58 @@ from jnn.layers.dense import Dense
 from jnn.layers.graph import GraphConv
 from jnn.methods.base import Method
 
-_CONNECTIONS = (Dense, Conv, GraphConv)
-_WRAPPERS = (Frozen, InPrecision)
+_LINEAR_LAYERS = (Dense, Conv, GraphConv)
+_WRAPPERS = (Frozen, MixedPrecision)
 _CONTAINERS = (Sequential, Residual, *_WRAPPERS)
 
 
-def is_connection(layer: Layer) -> bool:
+def is_linear_layer(layer: Layer) -> bool:
     """Whether it is linear in one `kernel`, which its backward uses only to pass δ on."""
-    return _computes_as(layer, _CONNECTIONS)
+    return _behaves_as(layer, _LINEAR_LAYERS)
 
 
-def parts(model: Layer, params: Params, path: str = "") -> Iterator[tuple[str, Layer, Params]]:
+def leaf_layers(
+    model: Layer, params: Params, path: str = ""
+) -> Iterator[tuple[str, Layer, Params]]:
     """The path and parameters of each layer within jnn's containers, from input to output."""
-    if not _computes_as(model, _CONTAINERS):
+    if not _behaves_as(model, _CONTAINERS):
         yield path or model.name, model, params
         return
     for key, child in model.children().items():
         own = params if isinstance(model, _WRAPPERS) else params.get(key, {})
-        yield from parts(child, own, _path_of_child(model, path, key))
+        yield from leaf_layers(child, own, _path_of_child(model, path, key))
 
 
-def rewired(model: Layer, change: Callable[[str, Layer], Layer], path: str = "") -> Layer:
+def replace_linear_layers(
+    model: Layer, change: Callable[[str, Layer], Layer], path: str = ""
+) -> Layer:
     """A copy of the model with `change(path, layer)` in the place of each connection."""
-    if not _computes_as(model, _CONTAINERS):
-        return change(path or model.name, model) if is_connection(model) else model
+    if not _behaves_as(model, _CONTAINERS):
+        return change(path or model.name, model) if is_linear_layer(model) else model
     children = model.children().items()
     return model.with_children(
-        {key: rewired(child, change, _path_of_child(model, path, key)) for key, child in children}
+        {
+            key: replace_linear_layers(child, change, _path_of_child(model, path, key))
+            for key, child in children
+        }
     )
 
 
-def receivers(model: Layer, params: Params) -> dict[str, Params]:
+def layers_needing_feedback(model: Layer, params: Params) -> dict[str, Params]:
     """The connections whose δ some parameters before them need, each with its own parameters."""
-    weighted = [part for part in parts(model, params) if jax.tree.leaves(part[2])]
-    return {path: own for path, layer, own in weighted[1:] if is_connection(layer)}
+    weighted = [part for part in leaf_layers(model, params) if jax.tree.leaves(part[2])]
+    return {path: own for path, layer, own in weighted[1:] if is_linear_layer(layer)}
 
 
-def require_only_connections(method: Method, model: Layer, params: Params) -> None:
+def require_only_linear_weights(method: Method, model: Layer, params: Params) -> None:
     """Refuses a weight matrix in any other layer, where backprop would go on unnoticed."""
-    for path, layer, own in parts(model, params):
+    for path, layer, own in leaf_layers(model, params):
         matrices = [
             name
             for name, leaf in by_path(own).items()
             if sum(size > 1 for size in leaf.shape) > 1 and not name.endswith(("bias", "embedding"))
         ]
-        if matrices and not is_connection(layer):
+        if matrices and not is_linear_layer(layer):
             reason = (
                 f"its {matrices[0]!r} is a weight matrix, and the method reaches only those of "
                 "Dense, Conv and GraphConv, within Sequential, Residual and Frozen"
@@ -66,13 +73,13 @@ def require_only_connections(method: Method, model: Layer, params: Params) -> No
 
 
 def require_no_surrogate(method: Method, model: Layer, params: Params) -> None:
-    for path, layer, _ in parts(model, params):
+    for path, layer, _ in leaf_layers(model, params):
         if layer.has_surrogate():
             reason = "it learns by a surrogate backward, and the method uses only the forward pass"
             method.refuse(layer, reason, path)
 
 
-def _computes_as(layer: Layer, classes: tuple[type[Layer], ...]) -> bool:
+def _behaves_as(layer: Layer, classes: tuple[type[Layer], ...]) -> bool:
     """A subclass counts as long as it keeps both passes."""
     own = type(layer)
     return any(own.forward is cls.forward and own.backward is cls.backward for cls in classes)

@@ -11,14 +11,14 @@ from jax import Array
 
 from jnn.core.checks import as_key, known_true
 from jnn.core.tables import by_path
-from jnn.gradients.loss_adapters import as_loss, unwrapped
-from jnn.gradients.mixed import needs_own_backward, require_same_shapes
-from jnn.gradients.problems import checked_outputs, loss_for, require_weights_for_l2
+from jnn.gradients.custom_backward import has_custom_backward, require_same_shapes
+from jnn.gradients.input_checks import adapted_loss, checked_outputs, require_weights_for_l2
+from jnn.gradients.loss_adapters import as_loss, unwrap_loss
 from jnn.layers.base import Layer, Params, as_arrays, require_layer
 from jnn.layers.context import Context, prepared, without_padded_nan
 from jnn.losses import Loss
 from jnn.methods.backprop import Manual, as_method
-from jnn.methods.base import Gradient, Method, MethodState, first_state
+from jnn.methods.base import Gradient, Method, MethodState, initial_method_state
 
 
 class Batch(NamedTuple):
@@ -28,7 +28,7 @@ class Batch(NamedTuple):
     weights: Array | None = None
     """Each example's share of the loss, if they are not all equal."""
 
-    def through(self, model: Layer, params: Params) -> tuple[Any, Any]:
+    def forward(self, model: Layer, params: Params) -> tuple[Any, Any]:
         """The model's forward pass."""
         return model.forward(params, without_padded_nan(self.x, self.context.mask), self.context)
 
@@ -42,7 +42,7 @@ class Objective(NamedTuple):
 
     def value(self, params: Params, batch: Batch) -> tuple[Array, Any]:
         """The objective, and the model's outputs."""
-        outputs, _ = batch.through(self.model, params)
+        outputs, _ = batch.forward(self.model, params)
         return self._value_at(params, outputs, batch), outputs
 
     def mean_loss(self, outputs: Any, batch: Batch) -> Array:
@@ -54,13 +54,13 @@ class Objective(NamedTuple):
 
     def error(self, outputs: Any, batch: Batch) -> Any:
         """δ at the outputs: by the loss's `backward` if a user wrote one, and else by autodiff."""
-        if needs_own_backward(unwrapped(self.loss)):
+        if has_custom_backward(unwrap_loss(self.loss)):
             return self.d_outputs(outputs, batch)
         return jax.grad(self.mean_loss)(outputs, batch)
 
     def backprop(self, params: Params, batch: Batch) -> tuple[tuple[Array, Any], Params, Any]:
         """As `value`, then the hand-written gradients of the loss for the parameters and input."""
-        outputs, saved = batch.through(self.model, params)
+        outputs, saved = batch.forward(self.model, params)
         d_params, d_input = self.model.backward(params, saved, self.d_outputs(outputs, batch))
         return (self._value_at(params, outputs, batch), outputs), d_params, d_input
 
@@ -94,8 +94,8 @@ class Objective(NamedTuple):
     ) -> tuple[tuple[Array, Any], Params]:
         """As `value`, then the gradient, for one batch outside a run."""
         method = as_method(method, self.model, self.loss)
-        start = partial(first_state, method, model=self.model, params=params, x=batch.x)
-        with _asking_for_a_key(method, key):
+        start = partial(initial_method_state, method, model=self.model, params=params, x=batch.x)
+        with _explaining_missing_key(method, key):
             if state is None:
                 state = start(key)
             else:
@@ -137,7 +137,7 @@ def _state_like(wanted: MethodState, given: MethodState, name: str) -> MethodSta
 
 
 @contextmanager
-def _asking_for_a_key(method: Method, key: Array | None) -> Iterator[None]:
+def _explaining_missing_key(method: Method, key: Array | None) -> Iterator[None]:
     """`jax.random` reports a key of None in its own terms."""
     try:
         yield
@@ -189,7 +189,7 @@ def value_and_grad(
     >>> float(value), grads["kernel"].tolist(), grads["bias"].tolist()
     (4.5, [[-6.0]], [-3.0])
     """
-    objective, batch = checked_problem(model, loss, params, x, y, l2, context)
+    objective, batch = objective_and_batch(model, loss, params, x, y, l2, context)
     method, key = checked_method(objective, method, key)
     return compiled_value_and_grad(objective, params, batch, method, state, key)
 
@@ -214,7 +214,7 @@ def checked_method(
     return method, None if key is None else as_key(key, type(method).__name__)
 
 
-def checked_problem(
+def objective_and_batch(
     model: Layer, loss: Loss, params: Params, x: Any, y: Any, l2: Any, context: Context | None
 ) -> tuple[Objective, Batch]:
     """The arguments that every gradient tool takes, checked and bundled."""
@@ -223,7 +223,7 @@ def checked_problem(
     x, y = as_arrays("x", x), as_arrays("y", y)
     outputs, steps = checked_outputs(model, loss, params, x, y, context)
     if steps is not None:
-        loss = loss_for(loss, outputs, y, weighted=False, steps=steps)
+        loss = adapted_loss(loss, outputs, y, weighted=False, steps=steps)
     return Objective(model, loss, checked_l2(model, params, l2)), Batch(x, y, context)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from jnn import data
 from jnn.cli.options import TableOptions, require_unused
-from jnn.cli.sources import examples, x_and_y
+from jnn.cli.training_data import examples, x_and_y
 from jnn.data import files, tables
 from jnn.data.arrays import read_array
 from jnn.data.features import TableEncoder
@@ -23,7 +23,7 @@ class Unlabelled(NamedTuple):
     notes: tuple[str, ...] = ()
 
 
-def unlabelled(path: Path, model: data.Predictor, options: TableOptions) -> Unlabelled:
+def read_unlabelled(path: Path, model: data.Predictor, options: TableOptions) -> Unlabelled:
     file = None if path.is_dir() else File(path)
     holds_images = file is None or (file.kind == files.TEXT and is_image(file))
     if file and file.kind in tables.KINDS and not holds_images:
