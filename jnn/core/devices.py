@@ -1,7 +1,7 @@
 """Everything that is chosen by kind of device: block sizes, loop shapes and host threads."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -162,19 +162,3 @@ def side_by_side[T](job: Callable[[int], T], count: int) -> list[T]:
     first = job(0)  # returns once it is compiled and under way
     others = [_POOL.submit(finished, index) for index in range(1, count)]
     return [jax.block_until_ready(first), *(other.result() for other in others)]
-
-
-def in_parallel(
-    jitted: Any, calls: Sequence[tuple[Any, ...]], static: tuple[Any, ...]
-) -> list[Any]:
-    """`jitted(*arguments, *static)` for each of some arguments of one shape, from host threads.
-
-    It is compiled here, so the caller's JAX settings hold although the threads have their own.
-    """
-    compiled = jitted.lower(*calls[0], *static).compile()
-
-    def finished(arguments: tuple[Any, ...]) -> Any:
-        return jax.block_until_ready(compiled(*arguments))
-
-    others = [_POOL.submit(finished, arguments) for arguments in calls[1:]]
-    return [finished(calls[0]), *(other.result() for other in others)]

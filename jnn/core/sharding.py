@@ -10,7 +10,7 @@ import numpy as np
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
 from jnn.core.checks import is_concrete
-from jnn.core.devices import in_parallel, on_host, tuning_for
+from jnn.core.devices import on_host, side_by_side, tuning_for
 
 _AXIS = "rows"
 _COST_PER_THREAD = 2**22
@@ -140,7 +140,7 @@ def map_rows(
     calls = [(shared, jax.tree.map(lambda a, i=own: np.asarray(a)[i], rows)) for own in places]
     if threads == 1:
         return jax.tree.map(lambda array: on_host(array)[:count], function(*calls[0], *options))
-    parts = in_parallel(function, calls, options)
+    parts = side_by_side(lambda index: function(*calls[index], *options), threads)
     return jax.tree.map(lambda *arrays: np.concatenate(arrays)[:count], *parts)
 
 
