@@ -69,7 +69,21 @@ class Job(NamedTuple):
 
 
 def patterns_and_cues(units: int, patterns: int, cues: int, noise: float) -> tuple[np.ndarray, ...]:
-    """Random patterns, and corrupted copies of them in turn."""
+    """Random patterns and corrupted copies of them, the same at every call.
+
+    Args:
+        units: N, the length of a pattern.
+        patterns: How many to draw.
+        cues: How many copies to make. They go through the patterns in turn.
+        noise: The fraction of each copy's units that are flipped.
+
+    Returns:
+        The ±1 patterns, (patterns, units), and the cues, (cues, units).
+
+    >>> stored, cues = patterns_and_cues(100, 2, 4, 0.1)
+    >>> int((cues[3] != stored[1]).sum())
+    10
+    """
     require_memory(
         4 * units * (3 * patterns + 4 * cues), "the patterns and cues", "use fewer", on_host=True
     )
@@ -79,7 +93,18 @@ def patterns_and_cues(units: int, patterns: int, cues: int, noise: float) -> tup
 
 
 def classification_data(count: int, shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
-    """Random inputs, with random labels of ten classes."""
+    """Gaussian inputs with random labels of ten classes, the same at every call.
+
+    Args:
+        count: The number of examples.
+        shape: Of one input.
+
+    Returns:
+        The inputs, (count, *shape), and the labels, (count,).
+
+    >>> [array.shape for array in classification_data(5, (8, 8, 1))]
+    [(5, 8, 8, 1), (5,)]
+    """
     require_memory(
         16 * count * float(np.prod(shape)), "the data", "use fewer examples", on_host=True
     )

@@ -51,6 +51,7 @@ class Model:
             raise TypeError(f"{self.name} must be a jnn model, not {type(self.model).__name__}")
 
     def jobs(self) -> dict[str, Callable[[Sizes, str], Job]]:
+        """Its three rows by name, each as a function of the sizes and the dtype."""
         parts = ("forward", "gradient", "training")
         return {f"{self.name}, {part}": partial(self._job, part) for part in parts}
 

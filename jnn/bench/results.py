@@ -15,7 +15,24 @@ _FORMAT = 1
 
 @dataclass(frozen=True)
 class Result:
-    """What one job took on one device."""
+    """What one job took on one device.
+
+    Attributes:
+        job: Its name.
+        description: Its sizes, in words.
+        precision: One of `PRECISIONS`.
+        compile_seconds: The first call less a warm one.
+        to_device_seconds: Moving the inputs to the device.
+        from_device_seconds: Moving the outputs back.
+        run_seconds: The median of warm calls, with the inputs already on the device.
+        spread_seconds: The interquartile range of those calls.
+        memory_bytes: Of the compiled program: its inputs, outputs and intermediate values.
+        operations: Two for each multiply-add of the matrix products that define the job.
+        peak_per_second: The device's rate of operations in large products of this precision.
+        engine: Of a Hopfield job.
+
+    >>> read("results/bench/bench.json").results[0].run_seconds  # doctest: +SKIP
+    """
 
     job: str
     description: str
@@ -24,28 +41,34 @@ class Result:
     to_device_seconds: float
     from_device_seconds: float
     run_seconds: float
-    """The median of warm calls, with the inputs already on the device."""
     spread_seconds: float
     memory_bytes: int
-    """Of the compiled program: its inputs, outputs and intermediate values."""
     operations: float
     peak_per_second: float
-    """The operations that this device makes in large matrix products of this precision."""
     engine: str = ""
-    """Of a Hopfield job."""
 
     @property
     def settings(self) -> str:
+        """The precision and any engine, as a label."""
         return f"{self.precision}, {self.engine} engine" if self.engine else self.precision
 
     @property
     def share_of_peak(self) -> float:
+        """The job's rate of operations over `peak_per_second`."""
         return self.operations / self.run_seconds / self.peak_per_second
 
 
 @dataclass(frozen=True, repr=False)
 class Results(ShownAsTable):
-    """A whole benchmark, as `run` gives it. It prints as a table."""
+    """A whole benchmark, as `run` gives it. It prints as a table.
+
+    Attributes:
+        machine: From `describe_machine`.
+        sizes: The fields of the `Sizes` that were run.
+        results: One for each job and engine.
+
+    >>> print(read("results/bench/bench.json"))  # doctest: +SKIP
+    """
 
     machine: str
     sizes: dict[str, int]
@@ -70,6 +93,7 @@ class Results(ShownAsTable):
         return Table([*header, "GOP/s", "of peak"], rows, [*notes, self.machine])
 
     def to_json(self) -> str:
+        """The text of a file that `read` opens."""
         results = [vars(r) | {"share_of_peak": r.share_of_peak} for r in self.results]
         return json.dumps({"jnn_bench": _FORMAT} | vars(self) | {"results": results}, indent=1)
 
