@@ -7,6 +7,7 @@ import scipy.sparse.linalg
 
 import jnn
 from jnn import classic
+from jnn.classic.learners import factorization
 
 
 def planted(noise, scale=1):
@@ -42,6 +43,25 @@ def test_columns_of_many_entries_keep_their_accuracy():
     fitted = classic.factorize(i, j, values, 1, l2=1e-3)
     assert fitted.converged
     assert fitted.rmse[-1] < 5e-4  # the floor of float32, as it comes from a difference of squares
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+def test_collinear_factors_survive_any_penalty(compiled, monkeypatch):
+    monkeypatch.setattr(factorization, "can_use_numpy", lambda: not compiled)
+    rng, (i, j) = np.random.default_rng(0), np.divmod(np.arange(6000), 20)
+    by_column = rng.normal(size=20)[j]
+    for values in (by_column, rng.normal(size=300)[i] * by_column, i % 2 == j % 2, 0 * i):
+        for l2 in (1e-3, 1e-6, 1e-50):
+            fitted = classic.factorize(i, j, values, l2=l2, max_epochs=12)
+            np.testing.assert_allclose(fitted.predict(i, j), values, atol=2e-3)
+    fitted = classic.factorize(i, j, by_column, l2=1e39, max_epochs=12)
+    np.testing.assert_allclose(fitted.predict(i, j), by_column.mean())
+
+
+@pytest.mark.parametrize("scale", [1e-200, 1e-50, 1e50, 1e200])
+def test_values_beyond_float32_are_refused(scale):
+    with pytest.raises(ValueError, match="rescale"):
+        classic.factorize([0, 1], [0, 0], [scale, 3 * scale])
 
 
 def test_any_ids_and_unseen_ones_fall_back_on_the_biases(tmp_path):

@@ -22,6 +22,8 @@ from jnn.core.pytrees import Record, static
 _FOLDS = 10
 _ENOUGH_HELD_OUT, _MAX_HELD_OUT_PER_FOLD = 2000, 50_000
 _NO_FOLD = -1
+_L2_RANGE = 1e-12, 1e24
+"""A penalty beyond these acts as none, or as infinite, and its products would leave float32."""
 _MAX_NUMPY_RANK = 32
 """Sparse products get slow at high rank, where dense ones repay their compilation."""
 
@@ -141,6 +143,7 @@ def factorize(
     require_count("max_epochs", max_epochs)
     if l2 is not None:
         require_positive("l2", l2)
+        l2 = float(np.clip(l2, *_L2_RANGE))
     named = label_array("rows", rows), label_array("columns", columns)
     if values.ndim != 1 or not values.size or {ids.shape for ids in named} != {values.shape}:
         shapes = ", ".join(str(array.shape) for array in (*named, values))
@@ -148,7 +151,10 @@ def factorize(
     (row_ids, i), (column_ids, j) = (np.unique(ids, return_inverse=True) for ids in named)
     needed = 20 * max(len(row_ids), len(column_ids)) * (rank + 2) ** 2
     require_memory(needed, f"a factorisation of rank {rank:,}", "lower the rank")
-    mean, spread = values.mean(), values.std() or 1.0
+    with np.errstate(over="ignore", invalid="ignore"):
+        mean, spread = values.mean(), values.std() if np.ptp(values) else 1.0
+    if not (1e-30 < spread < 1e30 and np.isfinite(mean)):
+        raise ValueError("values vary too much or too little for float32 factors; rescale them")
     # JAX would compile to draw each new shape. Zeros are the data of `jax.random.key(0)`.
     seed = [0, 0] if key is None else jax.random.key_data(as_key(key, "factorize"))
     rng = np.random.default_rng(np.asarray(seed))

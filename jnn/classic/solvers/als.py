@@ -20,6 +20,7 @@ from jnn.core.arrays import AnyArray, namespace
 
 _INITIAL_PRIOR, _INITIAL_NOISE = 0.1, 0.03
 _MIN_PRIOR, _MIN_NOISE = 1e-6, 1e-6
+_MIN_RELATIVE_PENALTY = 1e-6
 _PRIOR_FLOOR_EPOCHS = 35
 _MIN_EPOCHS = 8
 """Before this, the error can stall while the estimate of the noise is still rising."""
@@ -112,13 +113,11 @@ def _solve_side(
     # Uncertainty in the other side's factors acts as a penalty. In its biases it only adds noise.
     bias_uncertainty, uncertainty = uncertainty[:, -1].sum(), uncertainty * ~is_bias[None]
     ridge = noise / own.prior if l2 is None else xp.full(width, l2, gram.dtype)
-    diagonal = gram.diagonal(axis1=1, axis2=2)
-    # The floor keeps rounding from making a matrix indefinite.
-    penalties = xp.maximum(uncertainty + ridge[None], 1e-6 * diagonal)
-    means = batched_solver(gram, penalties)(correlations)
+    means, penalties = _ridge_regressions(gram, correlations, uncertainty + ridge[None])
 
     explained = (means * (correlations + penalties * means)).sum(1)
     error = xp.maximum(squares - explained, 0).sum()
+    diagonal = gram.diagonal(axis1=1, axis2=2)
     precisions, squared = diagonal + penalties, means**2
     freedom = ((diagonal + uncertainty) / precisions).sum(0)
     expected_error = (
@@ -131,6 +130,29 @@ def _solve_side(
     by_mackay = xp.maximum(norms / (freedom + 1e-12), own.prior / 2)
     prior = xp.maximum(xp.where(is_bias, by_mackay, by_em), _MIN_PRIOR)
     return Posterior(means, variances, prior), error, expected_error
+
+
+def _ridge_regressions(
+    gram: AnyArray, correlations: AnyArray, penalties: AnyArray
+) -> tuple[AnyArray, AnyArray]:
+    """Solves (gram + diag(penalties)) · means = correlations. Returns means and penalties used.
+
+    With collinear factors, rounding can leave a Gram matrix indefinite by more than a small
+    penalty. So the penalties have a floor, which is raised for each regression that shows this.
+    """
+    xp, diagonal = namespace(gram), gram.diagonal(axis1=1, axis2=2)
+
+    def attempt(loop: tuple) -> tuple:
+        floors = loop[0]
+        used = xp.maximum(penalties, floors[:, None] * diagonal)
+        means = batched_solver(gram, used)(correlations)
+        # meansᵀ · gram · means ≥ 0 implies this without the factor 2. NaN fails it too.
+        is_sound = xp.vecdot(used * means, means) <= 2 * xp.vecdot(means, correlations)
+        must_retry = ~is_sound & (floors < 1)
+        return xp.where(must_retry, 10 * floors, floors), must_retry.any(), means, used
+
+    start = xp.full(len(gram), _MIN_RELATIVE_PENALTY, gram.dtype), True, correlations, penalties
+    return while_loop(lambda loop: loop[1], attempt, start)[2:]
 
 
 def _with_prior_floor(side: Posterior, is_early: Any) -> Posterior:
