@@ -7,7 +7,7 @@ same function is compiled.
 """
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
 from functools import cache
 from typing import Any
@@ -19,7 +19,7 @@ from jax import lax
 from threadpoolctl import ThreadpoolController
 
 from jnn.core.arrays import AnyArray, is_concrete, namespace
-from jnn.core.devices import aligned, full_precision, on_device, tuning_for
+from jnn.core.devices import aligned, full_precision, on_device, side_by_side, tuning_for
 
 _MAX_SINGLE_THREAD_VALUES = 2**21
 """On less data than this, waking BLAS threads takes longer than they save."""
@@ -39,6 +39,28 @@ def while_loop[T](should_continue: Callable[[T], Any], body: Callable[[T], T], s
     while should_continue(state):
         state = body(state)
     return state
+
+
+def in_threads[A, T](f: Callable[[A], T], parts: Sequence[A]) -> list[T]:
+    """Maps a NumPy function over some parts in host threads, each with one BLAS thread."""
+
+    def job(index: int) -> T:
+        with np.errstate(all="ignore"):
+            return f(parts[index])
+
+    if len(parts) < 2:
+        return [f(part) for part in parts]
+    with _ONE_BLAS_THREAD():
+        return side_by_side(job, len(parts))
+
+
+def map_blocks(f: Callable[[AnyArray], AnyArray], x: AnyArray, size: int) -> AnyArray:
+    """`f(x)` for an `f` that treats each row of a matrix alone, computed `size` rows at a time."""
+    if namespace(x) is np:
+        return np.concatenate(in_threads(f, np.split(x, range(size, len(x), size))))
+    size = min(size, len(x))
+    blocks = jnp.pad(x, ((0, -len(x) % size), (0, 0))).reshape(-1, size, x.shape[1])
+    return lax.collapse(lax.map(f, blocks), 0, 2)[: len(x)]
 
 
 def can_use_numpy(*arguments: Any) -> bool:
@@ -73,10 +95,17 @@ def run_in_numpy[T](solver: Callable[..., T], *arguments: Any) -> T:
     leaves, structure = jax.tree.flatten(arguments)
     # One memory layout, so that the rounding does not depend on that of the input.
     leaves = [np.asarray(a, order="C") if isinstance(a, AnyArray) else a for a in leaves]
-    is_small = max(getattr(leaf, "size", 1) for leaf in leaves) <= _MAX_SINGLE_THREAD_VALUES
+    with numpy_settings(max(getattr(leaf, "size", 1) for leaf in leaves)):
+        return solver.__wrapped__(*structure.unflatten(leaves))  # type: ignore[attr-defined]
+
+
+@contextmanager
+def numpy_settings(values: int) -> Iterator[None]:
+    """The context for a NumPy solver whose largest array has this many values."""
+    is_small = values <= _MAX_SINGLE_THREAD_VALUES
     # As in JAX, a failed step gives NaN without a warning, and the solver looks for that.
     with np.errstate(all="ignore"), _ONE_BLAS_THREAD() if is_small else nullcontext():
-        return solver.__wrapped__(*structure.unflatten(leaves))  # type: ignore[attr-defined]
+        yield
 
 
 class _OneBlasThread:

@@ -26,6 +26,8 @@ FITS = {
     "logistic": lambda: classic.logistic_regression(X, Y > 0).weights,
     "pca": lambda: classic.pca(X, 3).transform(X),
     "linear svm": lambda: classic.svm(X[:, :5], Y == 1, "linear").scores(X[:, :5]),
+    "wide svm": lambda: classic.svm(np.tile(X, 2), Y, "linear", c=0.1).scores(np.tile(X, 2)),
+    "rbf svm": lambda: classic.svm(X, Y, tolerance=1e-5).scores(np.tile(X, (20, 1))),
     "factorize": lambda: classic.factorize(ROWS, COLUMNS, VALUES, 2).predict(ROWS, COLUMNS),
 }
 

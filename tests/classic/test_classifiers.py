@@ -4,11 +4,12 @@ import numpy as np
 import pytest
 from scipy.special import log_softmax
 from sklearn import linear_model, svm
+from sklearn.metrics import pairwise_kernels
 from sklearn.preprocessing import scale
 
 import jnn
 from jnn import classic
-from jnn.classic.solvers import linear_svm
+from jnn.classic.solvers import linear_svm, one_vs_one
 
 X, Y = jnn.data.blobs(60, spread=0.6)
 LEARNERS = [classic.perceptron, classic.logistic_regression, classic.svm]
@@ -94,6 +95,7 @@ def test_a_linear_svm_needs_no_scaling(real_data):
 @pytest.mark.parametrize(("rows", "spread"), [(900, 0), (1500, 0), (1500, 3)])
 def test_a_linear_svm_on_many_features_closes_the_duality_gap(rows, spread, monkeypatch):
     # Even features suit the optimising of pairs, and those across six powers of ten defeat it.
+    monkeypatch.setattr(one_vs_one, "can_use_numpy", lambda: False)
     by_newton, solve = [], linear_svm._by_interior_point
     monkeypatch.setattr(
         linear_svm, "_by_interior_point", lambda *a: by_newton.append(1) or solve(*a)
@@ -110,6 +112,52 @@ def test_a_linear_svm_on_many_features_closes_the_duality_gap(rows, spread, monk
     assert fitted.converged
     assert bool(by_newton) == bool(spread)
     assert primal == pytest.approx(dual, rel=1e-3)
+
+
+def awkward_problem(rng):
+    """Random sizes and balance, with duplicate rows, some of them in both classes."""
+    rows, features = rng.integers(2, 200), rng.choice([8, 20, 150])
+    y = np.append([-1, 1], rng.choice([-1, 1], rows, p=[share := rng.uniform(0.1, 0.9), 1 - share]))
+    x = rng.normal(size=(len(y), features)) + rng.uniform(0, 1) * y[:, None] + 3
+    copies = rng.integers(len(y), size=rng.choice([0, 10]))
+    return np.vstack([x, x[copies]]), np.append(y, y[copies] * rng.choice([1, 1, -1], len(copies)))
+
+
+@pytest.mark.parametrize("kernel", ["linear", "rbf", "poly"])
+def test_what_the_active_set_method_returns_has_no_duality_gap(kernel):
+    rng, finished = np.random.default_rng(0), 0
+    for _ in range(40):
+        (x, y), c = awkward_problem(rng), 10 ** rng.uniform(-4, 1)
+        function = classic.svm(x[:2], y[:2], kernel).kernel
+        found = one_vs_one.solve_active_set(x, 1.0 * y, np.full(len(y), c), function, 1e-6, 100)
+        if found:
+            (beta, bias, converged), _ = found
+            options = {"gamma": function.gamma, "coef0": 0, "filter_params": True}
+            sums = pairwise_kernels(x, metric=kernel, **options) @ beta
+            primal = 0.5 * beta @ sums + c * np.maximum(0, 1 - y * (sums + bias)).sum()
+            assert converged
+            assert 0 <= (beta * y).min() <= (beta * y).max() <= c
+            assert abs(beta.sum()) < 1e-9 * c
+            assert primal == pytest.approx(beta @ y - 0.5 * beta @ sums, abs=1e-6 * c * len(y))
+            finished += 1
+    assert finished >= 30
+
+
+@pytest.mark.parametrize("kernel", ["linear", "rbf"])
+def test_without_free_rows_the_bias_is_the_middle_of_its_range(kernel):
+    x, y = np.random.default_rng(0).normal(size=(40, 10)), np.arange(40) % 2
+    peer, fitted = svm.SVC(C=1e-3, kernel=kernel).fit(x, y), classic.svm(x, y, kernel, 1e-3)
+    assert (abs(fitted.coefficients) == 1e-3).all()
+    assert fitted.bias == pytest.approx(peer.intercept_[0], abs=1e-7)
+
+
+def test_pairs_that_the_active_set_method_gives_up_keep_their_places(monkeypatch):
+    x, y = np.float64(np.tile(X, 4)), np.minimum(np.arange(len(X)) % 7, 3)
+    expected, solve = classic.svm(x, y).scores(x), one_vs_one.solve_active_set
+    monkeypatch.setattr(
+        one_vs_one, "solve_active_set", lambda x, *a: solve(x, *a) if len(x) < 30 else None
+    )
+    np.testing.assert_allclose(classic.svm(x, y).scores(x), expected, atol=1e-3)
 
 
 def test_decomposition_reaches_libsvms_scores():

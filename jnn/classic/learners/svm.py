@@ -5,20 +5,18 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jaxtyping import Float, Int, Shaped
 from numpy.typing import ArrayLike
 
-from jnn.classic.backend import run_compiled
+from jnn.classic.backend import map_blocks, run_compiled, run_solver
 from jnn.classic.features import as_features
 from jnn.classic.kernels import KERNELS, Kernel
 from jnn.classic.labels import Classes, ClassWeights, encode_labels, row_costs
 from jnn.classic.linear_model import affine_map
-from jnn.classic.solvers.linear_svm import Problem, batch_size, solve_linear
-from jnn.classic.solvers.smo import Solution, solve_dual
-from jnn.core.arrays import AnyArray, ColumnNames, column_names
+from jnn.classic.solvers.one_vs_one import solve_pairs
+from jnn.core.arrays import AnyArray, ColumnNames, column_names, namespace
 from jnn.core.checks import (
     host_or_traced,
     is_concrete,
@@ -26,11 +24,11 @@ from jnn.core.checks import (
     require_count,
     require_positive,
 )
-from jnn.core.devices import full_precision, side_by_side
 from jnn.core.memory import require_memory
 from jnn.core.pytrees import Record, static
 
-_KERNEL_VALUES_AT_ONCE = 2**23
+_KERNEL_VALUES_AT_ONCE = {False: 2**23, True: 2**16}
+"""By whether it runs in NumPy, whose temporaries should stay in the cache."""
 _SCORES_AT_ONCE = 2**24
 _BYTES_PER_PAIR = 8000
 """The overhead of one pair's Python objects and small arrays."""
@@ -78,7 +76,8 @@ class Machine(Record):
         x = as_features(x, self.support_vectors.shape[1], self.columns)
         if self.weights is not None:
             return affine_map(x, self.weights, self.bias)
-        return run_compiled(_kernel_scores, x.astype(self.support_vectors.dtype), self)
+        run = run_compiled if callable(self.kernel.kind) else run_solver
+        return run(_kernel_scores, x.astype(self.support_vectors.dtype), self)
 
     def predict(self, x: ArrayLike) -> Shaped[AnyArray, " rows"]:
         """Predicts the class that wins the most one-vs-one votes. A tie goes to the first.
@@ -109,14 +108,15 @@ class Machine(Record):
 
 
 @jax.jit
-def _kernel_scores(x: Array, machine: Machine) -> Array:
-    def of_rows(rows: Array) -> Array:
-        sums = machine.kernel(rows, machine.support_vectors) @ machine.coefficients
-        return sums + jnp.broadcast_to(machine.bias, sums.shape)
+def _kernel_scores(x: AnyArray, machine: Machine) -> AnyArray:
+    xp, kernel = namespace(x), machine.kernel.against(machine.support_vectors)
 
-    size = min(len(x), max(64, _KERNEL_VALUES_AT_ONCE // len(machine.support_vectors)))
-    parts = jnp.pad(x, ((0, -len(x) % size), (0, 0))).reshape(-1, size, x.shape[1])
-    return jax.lax.map(of_rows, parts).reshape(-1, *machine.bias.shape)[: len(x)]
+    def of_rows(rows: AnyArray) -> AnyArray:
+        sums = kernel(rows) @ machine.coefficients
+        return sums + xp.broadcast_to(machine.bias, sums.shape)
+
+    at_once = _KERNEL_VALUES_AT_ONCE[xp is np] // len(machine.support_vectors)
+    return map_blocks(of_rows, x, max(256, at_once))
 
 
 def svm(
@@ -150,8 +150,8 @@ def svm(
         class_weights: A dict from labels to a factor on their `c`, or `"balanced"` for factors
             inversely proportional to the class frequencies.
         tolerance: The largest violation of the optimality (KKT) conditions at which to stop.
-        max_rounds: The limit on working sets of sequential minimal optimisation (SMO), for each
-            pair. If it is reached, `converged` is False; a linear SVM first tries another solver.
+        max_rounds: The limit on the working sets that a solver tries, for each pair. If it is
+            reached, `converged` is False; a linear SVM first tries an interior-point method.
 
     Returns:
         A `Machine` with `support_vectors` of shape (vectors, features), and their `coefficients`.
@@ -176,31 +176,8 @@ def svm(
     pairs = _pairs(len(classes))
     of_class = [np.flatnonzero(labels == label) for label in range(len(classes))]
     members = [np.sort(np.concatenate([of_class[a], of_class[b]])) for a, b in pairs]
-    # Pad each pair to the largest size, or to a half, a quarter, … of it. Pairs of one size can
-    # then share a compilation, or a batch.
-    largest = max(map(len, members))
-    sizes = [largest >> (largest // len(rows)).bit_length() - 1 for rows in members]
-    batches = _batches(
-        sizes, lambda size: batch_size(size, x.shape[1]) if kernel == "linear" else 1
-    )
-
-    def problem(pair: int) -> Problem:
-        rows = members[pair]
-        is_real = np.arange(sizes[pair]) < len(rows)
-        rows = rows.take(np.arange(sizes[pair]), mode="clip")
-        signs = np.where(labels[rows] == pairs[pair, 1], 1, -1)
-        return Problem(x[rows], *((is_real * a).astype(x.dtype) for a in (signs, costs[rows])))
-
-    def solve_batch(index: int) -> list[tuple[Solution, Any]]:
-        problems = [problem(pair) for pair in batches[index]]
-        if kernel == "linear":
-            return solve_linear(problems, function, tolerance, max_rounds)
-        return [(solve_dual(*own, function, tolerance, max_rounds), None) for own in problems]
-
-    with full_precision(x.dtype == np.float64):
-        results = jax.device_get(side_by_side(solve_batch, len(batches)))
-    by_pair = dict(zip(itertools.chain(*batches), itertools.chain(*results), strict=True))
-    solutions, weights = zip(*(by_pair[pair] for pair in range(len(pairs))), strict=True)
+    solved = solve_pairs(x, labels, costs, members, function, tolerance, max_rounds)
+    solutions, weights = zip(*solved, strict=True)
     supports = [
         rows[s.coefficients[: len(rows)] != 0] for rows, s in zip(members, solutions, strict=True)
     ]
@@ -228,17 +205,6 @@ def svm(
     )
 
 
-def _batches(sizes: list[int], capacity: Callable[[int], int]) -> list[tuple[int, ...]]:
-    """Groups the indices of equal sizes, at most `capacity(size)` together."""
-    return [
-        batch
-        for size in sorted(set(sizes))
-        for batch in itertools.batched(
-            np.flatnonzero(np.equal(sizes, size)).tolist(), capacity(size)
-        )
-    ]
-
-
 def _checked_kernel(x: np.ndarray, kind: Any, gamma: Any, degree: int, offset: float) -> Kernel:
     kind = "polynomial" if kind == "poly" else kind
     if not callable(kind):
@@ -250,7 +216,8 @@ def _checked_kernel(x: np.ndarray, kind: Any, gamma: Any, degree: int, offset: f
     }.items():
         if is_unused:
             raise ValueError(f"the kernel {kind!r} has no {name}; leave it out, or choose another")
-    gamma = 1 / (x.shape[1] * float(x.var()) or 1) if gamma is None else gamma
+    if gamma is None:
+        gamma = 1 / (x.shape[1] * float(x.var()) or 1) if kind in ("polynomial", "rbf") else 1
     require_positive("gamma", gamma)
     require_count("degree", degree)
     return Kernel(kind, degree, float(gamma), float(offset), x.mean(0, float).astype(x.dtype))

@@ -14,7 +14,7 @@ import numpy as np
 from jnn.classic.backend import can_use_numpy, run_compiled, run_in_numpy
 from jnn.classic.kernels import Kernel
 from jnn.classic.solvers.interior_point import solve_interior_point
-from jnn.classic.solvers.smo import Solution, solve_dual, violation
+from jnn.classic.solvers.smo import Box, Solution, solve_dual
 
 _MAX_INTERIOR_POINT_FEATURES = 2048
 _MIN_SMO_ROUNDS = 20
@@ -64,7 +64,7 @@ def _by_smo(
     weights = beta @ exact
     # On badly scaled features, rounding can make the solver's own residuals drift.
     residual = (signs - exact @ weights).astype(x.dtype)
-    converged = converged and bool(violation(beta, residual, signs, costs) <= 2 * tolerance)
+    converged = converged and bool(Box.of(signs, costs).violation(beta, residual) <= 2 * tolerance)
     return Solution(beta, bias - kernel.origin @ weights, converged), weights
 
 

@@ -13,11 +13,12 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jnn.classic.kernels import Kernel
-from jnn.core.arrays import AnyArray
+from jnn.core.arrays import AnyArray, namespace
+from jnn.core.devices import matmul
 
 _NEW_ROWS_PER_ROUND = 128
 """A working set is this many new rows plus the last round's, which prevents zigzagging."""
-_MAX_FULL_KERNEL_ROWS = 1024
+MAX_FULL_KERNEL_ROWS = 1024
 """Up to this many rows, the whole kernel matrix is computed once."""
 
 
@@ -30,25 +31,38 @@ class Solution(NamedTuple):
     converged: Any
 
 
-class _Box(NamedTuple):
-    """The lower and upper bound on each β."""
+class Box(NamedTuple):
+    """The lower and upper bound on each β, in NumPy or JAX."""
 
-    lowest: Array
-    highest: Array
+    lowest: AnyArray
+    highest: AnyArray
 
     @classmethod
-    def of(cls, signs: Array, costs: Array) -> "_Box":
-        return cls(jnp.minimum(signs * costs, 0), jnp.maximum(signs * costs, 0))
+    def of(cls, signs: AnyArray, costs: AnyArray) -> "Box":
+        xp, far = namespace(signs, costs), signs * costs
+        return cls(xp.minimum(far, 0), xp.maximum(far, 0))
 
-    def sides(self, beta: Array, residual: Array) -> tuple[Array, Array]:
+    def sides(self, beta: AnyArray, residual: AnyArray) -> tuple[Array, Array]:
         """Returns the residuals where β can rise, else −∞, and where it can fall, else +∞."""
-        rising = jnp.where(beta < self.highest, residual, -jnp.inf)
-        return rising, jnp.where(beta > self.lowest, residual, jnp.inf)
+        xp = namespace(beta)
+        rising = xp.where(beta < self.highest, residual, -xp.inf)
+        return rising, xp.where(beta > self.lowest, residual, xp.inf)
 
-    def violation(self, beta: Array, residual: Array) -> Array:
+    def violation(self, beta: AnyArray, residual: AnyArray) -> Array:
         """Returns the largest KKT violation, which is at most 0 at the optimum."""
         rising, falling = self.sides(beta, residual)
         return rising.max() - falling.min()
+
+    def solution(self, beta: AnyArray, residual: AnyArray, tolerance: float) -> Solution:
+        """The bias is the free rows' mean residual or, with none, the middle of its range."""
+        xp, (rising, falling) = namespace(beta), self.sides(beta, residual)
+        least, most = rising.max(), falling.min()
+        free = rising == falling
+        count = xp.count_nonzero(free).astype(residual.dtype)
+        bias = xp.where(
+            count > 0, (residual * free).sum() / xp.maximum(count, 1), (least + most) / 2
+        )
+        return Solution(beta, bias, least - most <= tolerance)
 
 
 @jax.jit
@@ -56,34 +70,26 @@ def solve_dual(
     x: Array, signs: Array, costs: Array, kernel: Kernel, tolerance: Any, max_rounds: Any
 ) -> Solution:
     """Solves for rows `x` with labels `signs` of ±1. Rows of cost 0 are padding."""
-    box = _Box.of(signs, costs)
-    solve = _with_full_kernel if len(x) <= _MAX_FULL_KERNEL_ROWS else _with_working_sets
+    box = Box.of(signs, costs)
+    solve = _with_full_kernel if len(x) <= MAX_FULL_KERNEL_ROWS else _with_working_sets
     beta, residual = solve(x, signs, box, kernel, tolerance, max_rounds)
-    rising, falling = box.sides(beta, residual)
-    free = (beta > box.lowest) & (beta < box.highest)
-    bias = jnp.where(free.any(), residual.mean(where=free), (rising.max() + falling.min()) / 2)
-    return Solution(beta, bias, box.violation(beta, residual) <= tolerance)
-
-
-@jax.jit
-def violation(beta: Array, residual: Array, signs: Array, costs: Array) -> Array:
-    return _Box.of(signs, costs).violation(beta, residual)
+    return box.solution(beta, residual, tolerance)
 
 
 def _with_full_kernel(
-    x: Array, signs: Array, box: _Box, kernel: Kernel, tolerance: Any, max_rounds: Any
+    x: Array, signs: Array, box: Box, kernel: Kernel, tolerance: Any, max_rounds: Any
 ) -> tuple[Array, Array]:
     k = kernel(x, x).astype(x.dtype)
 
     def one_round(beta: Array, residual: Array, done: Array) -> tuple:
         moved = _optimise_pairs(k, box, beta, residual, tolerance)
-        return moved, residual - (moved - beta) @ k, done + 1
+        return moved, residual - matmul(moved - beta, k), done + 1
 
     return _until_optimal(one_round, (0 * signs, signs, 0), box, tolerance, max_rounds)
 
 
 def _with_working_sets(
-    x: Array, signs: Array, box: _Box, kernel: Kernel, tolerance: Any, max_rounds: Any
+    x: Array, signs: Array, box: Box, kernel: Kernel, tolerance: Any, max_rounds: Any
 ) -> tuple[Array, Array]:
     fresh, is_linear = _NEW_ROWS_PER_ROUND, kernel.kind == "linear"
 
@@ -96,7 +102,7 @@ def _with_working_sets(
         # Freeze duplicate rows, and the placeholders for old rows in the first round.
         repeats = jnp.tril(chosen[:, None] == chosen[None], -1).any(1)
         frozen = repeats | ((done == 0) & (jnp.arange(2 * fresh) >= fresh))
-        own = _Box(*(jnp.where(frozen, beta[chosen], side[chosen]) for side in box))
+        own = Box(*(jnp.where(frozen, beta[chosen], side[chosen]) for side in box))
         # With a linear kernel, the weights give every residual, and no rows of K are needed.
         if is_linear:
             new_rows, block = None, kernel(x[chosen], x[chosen])
@@ -106,9 +112,9 @@ def _with_working_sets(
         moved = _optimise_pairs(block, own, beta[chosen], residual[chosen], tolerance)
         change = moved - beta[chosen]
         if new_rows is None:
-            residual -= x @ (change @ x[chosen])
+            residual -= matmul(x, matmul(change, x[chosen]))
         else:
-            residual -= change[:fresh] @ new_rows + change[fresh:] @ old_rows
+            residual -= matmul(change[:fresh], new_rows) + matmul(change[fresh:], old_rows)
         beta = beta.at[jnp.where(frozen, len(x), chosen)].set(moved, mode="drop")
         return beta, residual, new, new_rows, done + 1
 
@@ -118,7 +124,7 @@ def _with_working_sets(
 
 
 def _until_optimal(
-    one_round: Any, start: tuple, box: _Box, tolerance: Any, max_rounds: Any
+    one_round: Any, start: tuple, box: Box, tolerance: Any, max_rounds: Any
 ) -> tuple[Array, Array]:
     """Repeats `one_round` on the state (β, residual, ..., rounds done). Returns the first two."""
 
@@ -128,7 +134,7 @@ def _until_optimal(
     return lax.while_loop(should_continue, lambda loop: one_round(*loop), start)[:2]
 
 
-def _optimise_pairs(k: Array, box: _Box, beta: Array, residual: Array, tolerance: Any) -> Array:
+def _optimise_pairs(k: Array, box: Box, beta: Array, residual: Array, tolerance: Any) -> Array:
     """Takes SMO steps on a working set with kernel matrix `k`, until its violation falls 10×."""
     target = jnp.maximum(tolerance / 2, 0.1 * box.violation(beta, residual))
     diagonal = jnp.diag(k)
