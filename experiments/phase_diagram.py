@@ -21,7 +21,7 @@ def run(lab: Lab) -> Figure:
         load=load.ravel(),
         temperature=temperature.ravel(),
         overlap=measured.ravel(),
-        theory=expected.ravel(),
+        theory=np.ravel(expected),
     )
 
     # Finite size blurs the phase boundary, so only points far from it are checked.

@@ -172,7 +172,7 @@ class FullyVisible(BoltzmannEnergy):
     def gibbs(self, v: Visible, key: jax.Array, sweeps: int, clamp: Clamp = None) -> Visible:
         # `from_weights` would check and split the matrix again at every step of training.
         w, bias = (a.astype(np.float32)[None] for a in (self.weights, self.visible_bias))
-        couplings = Matrix(self.visible, bias, np.ones((), np.float32), w)  # type: ignore[arg-type]
+        couplings = Matrix(self.visible, bias, np.ones((), np.float32), w)
         net = hopfield.Net(couplings, None, (self.visible,), None)
         chains = hopfield.sample(net, v, key=key, temperature=1.0, sweeps=sweeps, clamp=clamp)
         return chains.states.astype(v.dtype)

@@ -1,12 +1,11 @@
 """Patterns packed 32 units to a word, with a set bit for −1. Bits past the last unit are zero."""
 
-from typing import Any
-
 import numpy as np
-from jaxtyping import Bool, UInt32
+from jaxtyping import Bool, Float, UInt32
+from numpy.typing import DTypeLike
 
-from jnn.core.arrays import namespace
-from jnn.core.checks import AnyArray
+from jnn.core.arrays import AnyArray, namespace
+from jnn.hopfield.types import ArrayT
 
 WORD = 32
 Rows = UInt32[AnyArray, "rows words"]
@@ -16,7 +15,7 @@ def ceil_div(a: int, b: int) -> int:
     return -(-a // b)
 
 
-def pack(flags: Bool[AnyArray, "rows units"]) -> Any:
+def pack(flags: Bool[ArrayT, "rows units"]) -> UInt32[ArrayT, "rows words"]:
     xp = namespace(flags)
     octets = xp.packbits(flags, axis=1, bitorder="little")
     padding = xp.zeros((len(octets), -octets.shape[1] % 4), xp.uint8)
@@ -24,7 +23,9 @@ def pack(flags: Bool[AnyArray, "rows units"]) -> Any:
     return xp.concatenate([octets, padding], 1).ravel().view(xp.uint32).reshape(-1, words)
 
 
-def unpack(rows: Rows, units: int, dtype: Any = np.float32) -> Any:
+def unpack(
+    rows: UInt32[ArrayT, "rows words"], units: int, dtype: DTypeLike = np.float32
+) -> Float[ArrayT, "rows units"]:
     xp = namespace(rows)
     octets = rows.ravel().view(xp.uint8).reshape(len(rows), 4 * rows.shape[1])
     negative = xp.unpackbits(octets, axis=1, count=units, bitorder="little")

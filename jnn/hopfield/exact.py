@@ -6,20 +6,23 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Float, Int8
+from jaxtyping import Array, Float, Int, Int8
 
-from jnn.core.arrays import namespace
+from jnn.core.arrays import AnyArray, namespace
 from jnn.core.devices import matmul
+from jnn.hopfield.types import ArrayT, Scalar
 
 EXACT = 2**24
 """float32 holds every whole number up to here."""
 
 
-def divide(values: Any, divisor: Any) -> Any:
+def divide(values: ArrayT, divisor: Scalar) -> ArrayT:
     """The quotient as NumPy rounds it. XLA's can be an ulp or two off, so that N/N is not 1."""
     if namespace(values) is np and not isinstance(divisor, jax.core.Tracer):
         return values / np.float32(divisor)
-    return _corrected_quotient(values, np.float32(divisor) if np.isscalar(divisor) else divisor)
+    return _corrected_quotient(
+        values, divisor if isinstance(divisor, AnyArray) else np.float32(divisor)
+    )
 
 
 @jax.jit
@@ -40,7 +43,7 @@ def _halves(values: jax.Array) -> tuple[jax.Array, jax.Array]:
     return high, values - high
 
 
-def as_pair(values: Any) -> Float[np.ndarray, "... 2"]:
+def as_pair(values: AnyArray) -> Float[np.ndarray, "... 2"]:
     """float64 numbers as their nearest float32, and what that leaves over."""
     pair = np.empty((*np.shape(values), 2), np.float32)
     pair[..., 0] = values
@@ -75,7 +78,7 @@ def _two_sum(a: jax.Array, b: jax.Array) -> tuple[jax.Array, jax.Array]:
     return total, (a - (total - from_b)) + (b - from_b)
 
 
-def lowest(pairs: Float[Array, "... count 2"]) -> Any:
+def lowest(pairs: Float[AnyArray, "... count 2"]) -> Int[AnyArray, "..."]:
     """The index of the least of some sums from `pair_sum`."""
     xp, high = namespace(pairs), pairs[..., 0]
     return xp.where(high == high.min(-1, keepdims=True), pairs[..., 1], np.inf).argmin(-1)

@@ -10,9 +10,13 @@ from typing import Any
 
 import jax
 import numpy as np
+from numpy.typing import DTypeLike
 
+from jnn.core.arrays import AnyArray
 from jnn.core.checks import as_key, is_concrete
+from jnn.hopfield.types import Seed
 
+# No static type covers Numba's vectors.
 Words = Any
 Floats = Any
 
@@ -25,11 +29,11 @@ _SIGN = np.uint32(0x80000000)
 _ROOT_HALF = 0x3F3504F3  # the bits of √½ in float32
 
 
-def seed_of(key: Any, purpose: str, salt: int = 0) -> Words:
+def seed_of(key: jax.Array | None, purpose: str, salt: int = 0) -> Seed:
     """Two words from a JAX key. Another `salt` gives an independent seed."""
-    data: Any = jax.random.key_data(as_key(key, purpose))
+    data: AnyArray = jax.random.key_data(as_key(key, purpose))
     data = np.asarray(data) if is_concrete(data) else data
-    seed = scramble(np.uint32([2 * salt + 1, 2 * salt + 2]))
+    seed = scramble(np.array([2 * salt + 1, 2 * salt + 2], np.uint32))
     for i in range(len(data)):
         seed = scramble(seed + data[i : i + 1])
     return seed
@@ -40,7 +44,7 @@ def key_from(seed: Words) -> jax.Array:
     return jax.random.wrap_key_data(seed, impl="threefry2x32")
 
 
-def bitcast(values: Any, dtype: Any) -> Any:
+def bitcast(values: Words, dtype: DTypeLike) -> Words:
     """The same bits as another type. Numba allows no method named `view` on a vector."""
     return values.view(dtype)
 
@@ -85,7 +89,7 @@ def exponential(words: Words) -> Floats:
     return 0 - log(_uniform(words))
 
 
-def accepts_swap(words: Words, rise: Floats, gap: Floats, energy_scale: Floats) -> Any:
+def accepts_swap(words: Words, rise: Floats, gap: Floats, energy_scale: Floats) -> Words:
     """With probability min(1, exp(−Δβ ΔE)), where `gap` is Δβ, and `rise` is ΔE times the scale."""
     return rise * gap < exponential(words) * energy_scale
 
@@ -131,7 +135,7 @@ def random_order(seed: Words, sweep: Words, size: int) -> Words:
     secrets = stream(seed[:1], seed[1:], sweep, ORDER, rounds)
     pivots = pivots_of(secrets, np.uint32(size))
 
-    def one_round(i: Any, places: Words) -> Words:
+    def one_round(i: int, places: Words) -> Words:
         return shuffle_round(places, secrets[i], pivots[i], np.uint32(size))
 
     if not isinstance(secrets, np.ndarray):

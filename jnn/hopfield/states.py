@@ -1,20 +1,21 @@
 """Making, checking and comparing ±1 states."""
 
 import math
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
+from numpy.typing import ArrayLike
 
-from jnn.core.arrays import namespace
-from jnn.core.checks import AnyArray, is_concrete, real_array, require_finite, require_fraction
+from jnn.core.arrays import AnyArray, namespace
+from jnn.core.checks import is_concrete, real_array, require_finite, require_fraction
 from jnn.core.devices import matmul, on_device, on_host
 from jnn.core.memory import require_memory
 from jnn.core.sharding import unsharded
 from jnn.hopfield import bits, noise
 from jnn.hopfield.exact import divide
+from jnn.hopfield.types import ArrayT, Defect, Scalar, Seed
 
 Shape = tuple[int, ...]
 
@@ -22,7 +23,7 @@ _CACHED_VALUES = 2**16
 _UNPACKED_VALUES = 2**24
 
 
-def binarize(images: Any, threshold: Any = None) -> Float[Array, "..."]:
+def binarize(images: ArrayLike, threshold: ArrayLike | None = None) -> Float[Array, "..."]:
     """+1 where a value is above `threshold`, and −1 elsewhere.
 
     Args:
@@ -46,7 +47,7 @@ def binarize(images: Any, threshold: Any = None) -> Float[Array, "..."]:
     return jax.device_put(xp.where(above, np.float32(1), np.float32(-1)))
 
 
-def corrupt(key: jax.Array, patterns: Any, share: Any) -> Float[Array, "patterns *shape"]:
+def corrupt(key: jax.Array, patterns: ArrayLike, share: Scalar) -> Float[Array, "patterns *shape"]:
     """Flips exactly `round(share * N)` of the N units of each pattern, chosen at random.
 
     Args:
@@ -83,7 +84,7 @@ def corrupt(key: jax.Array, patterns: Any, share: Any) -> Float[Array, "patterns
     return on_device(flipped.reshape(patterns.shape))
 
 
-def _flip(seed: Any, rows: Any, numbers: Any, flips: Any) -> Any:
+def _flip(seed: Seed, rows: AnyArray, numbers: AnyArray, flips: Scalar) -> AnyArray:
     """Each unit draws a word, no two in a row the same, and those with the lowest flip."""
     xp, units = namespace(rows), rows.shape[1]
     first = np.zeros(1, np.uint32)
@@ -97,7 +98,7 @@ def _flip(seed: Any, rows: Any, numbers: Any, flips: Any) -> Any:
 _flip_on_device = jax.jit(_flip)
 
 
-def overlaps(patterns: Any, states: Any) -> Float[Array, "... patterns"]:
+def overlaps(patterns: ArrayLike, states: ArrayLike) -> Float[Array, "... patterns"]:
     """m = ξ·s / N for each state and pattern: 1 at the pattern, −1 at its inverse.
 
     Args:
@@ -118,7 +119,7 @@ def overlaps(patterns: Any, states: Any) -> Float[Array, "... patterns"]:
     return on_device(found if defect is None else found + defect)
 
 
-def overlaps_with(packed: bits.Rows, states: Any) -> Any:
+def overlaps_with(packed: bits.Rows, states: ArrayT) -> Float[ArrayT, "... patterns"]:
     """`overlaps` of flat states with packed patterns, of which few are unpacked at a time."""
     size, xp = states.shape[-1], namespace(packed, states)
     step, product = bits.ceil_div(_UNPACKED_VALUES, size), np.matmul if xp is np else matmul
@@ -139,14 +140,14 @@ def centred(patterns: np.ndarray) -> np.ndarray:
     return deviations / (deviations * patterns).sum(-1, keepdims=True)
 
 
-def pack_patterns(patterns: Any) -> tuple[bits.Rows, Shape, Any]:
+def pack_patterns(patterns: ArrayLike) -> tuple[bits.Rows, Shape, Defect]:
     """The checked patterns as packed rows, the shape of one, and their `defect_unless` ±1."""
     patterns = checked_patterns(patterns)
     rows, defect = pack_rows("patterns", patterns, patterns.shape[1:])
     return rows, patterns.shape[1:], defect
 
 
-def pack_rows(name: str, states: Any, shape: Shape) -> tuple[bits.Rows, Any]:
+def pack_rows(name: str, states: ArrayLike, shape: Shape) -> tuple[bits.Rows, Defect]:
     states = on_host(unsharded(real_array(name, states)))
     batch_shape(name, states, shape)
     on_cpu = namespace(states) is np
@@ -156,12 +157,12 @@ def pack_rows(name: str, states: Any, shape: Shape) -> tuple[bits.Rows, Any]:
     return bits.pack(states.reshape(-1, math.prod(shape)) < 0), defect
 
 
-def defect_unless(is_valid: Any) -> jax.Array:
+def defect_unless(is_valid: bool | np.bool_ | AnyArray) -> jax.Array:
     """0 or NaN. Added to results, it marks input that tracing kept from being refused."""
     return jnp.where(is_valid, np.float32(0), np.float32(np.nan))
 
 
-def as_rows(name: str, states: Any, shape: Shape) -> tuple[Any, Shape]:
+def as_rows(name: str, states: ArrayLike, shape: Shape) -> tuple[AnyArray, Shape]:
     """The states as float32 rows, and the batch shape that stood before `shape`."""
     states = on_host(unsharded(real_array(name, states)))
     batch = batch_shape(name, states, shape)
@@ -170,7 +171,7 @@ def as_rows(name: str, states: Any, shape: Shape) -> tuple[Any, Shape]:
     return rows if rows.dtype == np.float32 else rows.astype(np.float32), batch
 
 
-def checked_rows(name: str, states: Any, shape: Shape) -> tuple[Any, Shape]:
+def checked_rows(name: str, states: ArrayLike, shape: Shape) -> tuple[AnyArray, Shape]:
     """`as_rows` for ±1. Under tracing, a state with any other value becomes NaN."""
     rows, batch = as_rows(name, states, shape)
     require_spins(name, rows.reshape(batch + shape))
@@ -179,7 +180,7 @@ def checked_rows(name: str, states: Any, shape: Shape) -> tuple[Any, Shape]:
     return rows, batch
 
 
-def checked_patterns(patterns: Any) -> AnyArray:
+def checked_patterns(patterns: ArrayLike) -> AnyArray:
     patterns = real_array("patterns", patterns)
     if patterns.size == 0:
         raise ValueError(
@@ -204,7 +205,7 @@ def batch_shape(name: str, states: AnyArray, shape: Shape) -> Shape:
     return batch
 
 
-def clamp_rows(clamp: Any, batch: Shape, shape: Shape) -> Any:
+def clamp_rows(clamp: ArrayLike, batch: Shape, shape: Shape) -> Bool[AnyArray, "rows units"]:
     """The checked mask of known units, with a row for each cue."""
     clamp = on_host(unsharded(real_array("clamp", clamp)))
     if clamp.dtype != bool:
@@ -222,7 +223,7 @@ def clamp_rows(clamp: Any, batch: Shape, shape: Shape) -> Any:
     return spread.reshape(-1, math.prod(shape))
 
 
-def _are_spins(states: Any) -> Any:
+def _are_spins(states: AnyArray) -> AnyArray:
     return states == 1 if states.dtype.kind in "bu" else (states == 1) | (states == -1)
 
 

@@ -15,9 +15,10 @@ result has the broadcast shape.
 import functools
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol, overload
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import optimize, special
 
 from jnn.core.checks import require_count
@@ -29,7 +30,18 @@ _NORMAL_WEIGHTS = special.softmax(-(_NORMAL**2) / 2)
 _LOGISTIC_WEIGHTS = special.softmax(-2 * np.log(np.cosh(_LOGISTIC / 2)))
 
 
-def _elementwise(function: Callable[..., float]) -> Callable[..., Any]:
+class Elementwise(Protocol):
+    """A function of numbers that also broadcasts over arrays."""
+
+    @overload
+    def __call__(self, x: float = ..., /, *rest: float, **named: float) -> float: ...
+    @overload
+    def __call__(
+        self, x: ArrayLike = ..., /, *rest: ArrayLike, **named: ArrayLike
+    ) -> np.ndarray: ...
+
+
+def _elementwise(function: Callable[..., float]) -> Elementwise:
     """Makes a scalar function broadcast over arrays, and refuse negative or non-finite input."""
 
     @functools.wraps(function)

@@ -1,9 +1,10 @@
 """What states are: one by one, or for a small net all of them."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jnn.core.checks import (
     is_concrete,
@@ -35,7 +36,9 @@ class Identified(NamedTuple):
     """Of the state with sgn(Σ sign · pattern), centred on its mean if the patterns are biased."""
 
 
-def identify(patterns: Any, states: Any, threshold: float = 0.95, most: int = 7) -> Identified:
+def identify(
+    patterns: ArrayLike, states: ArrayLike, threshold: float = 0.95, most: int = 7
+) -> Identified:
     """Says what each state is. A mixture has 3, 5, … `most` patterns.
 
     An exact match comes first, then a single pattern that overlaps the state by `threshold`, then
@@ -130,7 +133,7 @@ class Landscape(Record):
     def states(self) -> np.ndarray:
         return _states_numbered(np.arange(len(self.energy)), self.shape)
 
-    def number(self, states: Any) -> np.ndarray:
+    def number(self, states: ArrayLike) -> np.ndarray:
         """The index of each state."""
         return _numbers_of(states, self.shape)
 
@@ -184,6 +187,6 @@ def _states_numbered(numbers: np.ndarray, shape: Shape) -> np.ndarray:
     return bits.unpack(numbers.astype(np.uint32)[:, None], math.prod(shape)).reshape(-1, *shape)
 
 
-def _numbers_of(states: Any, shape: Shape) -> np.ndarray:
+def _numbers_of(states: ArrayLike, shape: Shape) -> np.ndarray:
     rows, batch = checked_rows("states", states, shape)
     return bits.pack(np.asarray(rows) < 0).astype(int).reshape(batch)

@@ -2,11 +2,11 @@
 
 import itertools
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import numpy as np
 from jax.tree_util import Partial
+from numpy.typing import ArrayLike
 
 from jnn.core.checks import real_array, require_count, require_finite
 from jnn.core.devices import matmul
@@ -18,7 +18,7 @@ from jnn.core.tables import ShownAsTable, Table
 from jnn.hopfield.dynamics.recall import recall
 from jnn.hopfield.dynamics.sample import sample
 from jnn.hopfield.engines.choice import choose_engine
-from jnn.hopfield.nets.base import AnyNet
+from jnn.hopfield.nets.base import AnyNet, Net, RealValued, Rule, require_binary
 from jnn.hopfield.noise import key_from, seed_of
 from jnn.hopfield.rules.store import store
 from jnn.hopfield.states import centred, corrupt
@@ -86,12 +86,12 @@ class Capacity(ShownAsTable, Record):
 
 def capacity(
     units: int,
-    load: Any,
+    load: ArrayLike,
     *,
     key: jax.Array,
-    noise: Any = 0.0,
-    temperature: Any = 0.0,
-    rule: str | Callable[[Any], Any] = "hebb",
+    noise: ArrayLike = 0.0,
+    temperature: ArrayLike = 0.0,
+    rule: Rule | Callable[[np.ndarray], AnyNet] = "hebb",
     sets: int = 8,
     cues: int = 32,
     sweeps: int = 100,
@@ -165,7 +165,7 @@ def capacity(
     return Capacity(units, np.asarray(counts / units), noise, temperature, overlaps.reshape(shape))
 
 
-def _axis(name: str, values: Any) -> np.ndarray:
+def _axis(name: str, values: ArrayLike) -> np.ndarray:
     values = np.asarray(real_array(name, values), float)
     require_finite(name, values)
     if values.ndim > 1 or not values.size or values.min() < 0:
@@ -173,21 +173,27 @@ def _axis(name: str, values: Any) -> np.ndarray:
     return values
 
 
-def _made(rule: Any, patterns: np.ndarray) -> Any:
+def _made(rule: Rule | Callable[[np.ndarray], AnyNet], patterns: np.ndarray) -> Net | RealValued:
     if not callable(rule):
         return store(patterns, rule)
     with jax.default_matmul_precision("highest"):
         made = rule(patterns.astype(np.float32))
-    return made if isinstance(made, AnyNet) else store(patterns, lambda _: made)
+    return made if isinstance(made, Net | RealValued) else store(patterns, lambda _: made)
 
 
-def _padded(net: Any, patterns: int) -> Any:
+def _padded(net: Net | RealValued, patterns: int) -> Net | RealValued:
     compiles_for_each_size = choose_engine(net).name != "simd"
     return jax.device_put(net.pad_patterns(patterns)) if compiles_for_each_size else net
 
 
 def _final_overlaps(
-    net: Any, probes: Any, starts: Any, temperatures: Any, key: Any, sweeps: int, update: Any
+    net: Net | RealValued,
+    probes: np.ndarray,
+    starts: np.ndarray,
+    temperatures: np.ndarray,
+    key: jax.Array,
+    sweeps: int,
+    update: str | None,
 ) -> np.ndarray:
     """(noises, temperatures, cues)."""
     overlaps, warm = np.zeros((len(starts), len(temperatures), len(probes))), temperatures > 0
@@ -196,7 +202,7 @@ def _final_overlaps(
         overlaps[:, ~warm] = (states * probes).mean(-1, float)[:, None]
     if warm.any():
         chains = sample(
-            net,
+            require_binary(net, "sample"),
             starts[:, None],
             key=key,
             temperature=temperatures[warm, None],

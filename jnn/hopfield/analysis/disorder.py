@@ -4,12 +4,15 @@ import contextlib
 import itertools
 from collections.abc import Callable, Generator, Hashable, Iterator
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
 from jax.sharding import Mesh
+from jaxtyping import PyTree
+from numpy.typing import ArrayLike
 
+from jnn.core.arrays import AnyArray
 from jnn.core.checks import is_concrete, require_count
 from jnn.core.devices import tuning_for
 from jnn.core.memory import bytes_of, free_bytes, require_memory
@@ -31,8 +34,9 @@ from jnn.hopfield.engines.choice import choose_engine
 from jnn.hopfield.engines.simd import native
 from jnn.hopfield.nets.base import AnyNet, Net, require_binary, require_energy
 from jnn.hopfield.noise import key_from, seed_of
+from jnn.hopfield.types import Seed
 
-Job = tuple[Net, np.ndarray]
+Job = tuple[Net, Seed]
 """A sample, and the seed of its noise."""
 _LEAST_ROOM = 2**28
 """The bytes that a stack of samples may fill on any device."""
@@ -51,7 +55,7 @@ class _Settings(NamedTuple):
 @without_ambient_mesh
 def disorder_average(
     make: Callable[[jax.Array], Net],
-    temperatures: Any = None,
+    temperatures: ArrayLike | None = None,
     *,
     key: jax.Array,
     samples: int = 100,
@@ -60,7 +64,7 @@ def disorder_average(
     burn_in: int | None = None,
     thin: int = 1,
     engine: str = "auto",
-    mesh: Any = None,
+    mesh: Mesh | None = None,
     progress: bool | None = None,
 ) -> Observables:
     """Runs `temper` on many random nets, and averages their `observables`.
@@ -141,16 +145,16 @@ def _drawn(make: Callable[[jax.Array], Net], key: jax.Array, number: int) -> Job
     return net, of_noise
 
 
-def _tempered(temperatures: Any, settings: _Settings, job: Job) -> Tempered:
+def _tempered(temperatures: AnyArray, settings: _Settings, job: Job) -> Tempered:
     return temper(job[0], temperatures, key=key_from(job[1]), record=None, **settings._asdict())
 
 
-def _observed(temperatures: Any, settings: _Settings, job: Job) -> Observables:
+def _observed(temperatures: AnyArray, settings: _Settings, job: Job) -> Observables:
     return of_one_run(_tempered(temperatures, settings, job))
 
 
 def _in_stacks(
-    jobs: Iterator[Job], temperatures: Any, settings: _Settings, count: int, mesh: Mesh | None
+    jobs: Iterator[Job], temperatures: AnyArray, settings: _Settings, count: int, mesh: Mesh | None
 ) -> Generator[Observables, None, None]:
     while batch := list(itertools.islice(jobs, count)):
         if len({_layout(job) for job in batch}) > 1:
@@ -177,10 +181,15 @@ def _layout(job: Job) -> Hashable:
 
 
 @partial(jax.jit, static_argnums=(2, 3))
-def _each_tempered(shared: Any, rows: list[Any], structure: Any, settings: _Settings) -> Tempered:
+def _each_tempered(
+    shared: PyTree,
+    rows: list[jax.Array | None],
+    structure: jax.tree_util.PyTreeDef,
+    settings: _Settings,
+) -> Tempered:
     temperatures, common = shared
 
-    def one(own: list[Any]) -> Tempered:
+    def one(own: list[jax.Array | None]) -> Tempered:
         leaves = [mine if same is None else same for mine, same in zip(own, common, strict=True)]
         return _tempered(temperatures, settings, jax.tree.unflatten(structure, leaves))
 

@@ -1,10 +1,10 @@
 """Thermal averages of magnets and spin glasses, with errors over time or over disorder."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
 
 import jax
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jnn.core.checks import is_concrete, real_array, require_finite
 from jnn.core.estimates import (
@@ -215,7 +215,7 @@ def _over_time(
     }
 
 
-def time_average(series: Any, *, chains: int | None = None) -> Estimate:
+def time_average(series: ArrayLike, *, chains: int | None = None) -> Estimate:
     """The mean of a Markov chain's records, with a standard error that allows for autocorrelation.
 
     The error is √(2τ·variance/times), with τ as for `autocorrelation_time`. It can be trusted once
@@ -235,7 +235,7 @@ def time_average(series: Any, *, chains: int | None = None) -> Estimate:
     return mean_over_time(_with_chains(series, chains))
 
 
-def autocorrelation_time(series: Any, *, chains: int | None = None) -> Estimate:
+def autocorrelation_time(series: ArrayLike, *, chains: int | None = None) -> Estimate:
     """The integrated time τ = ½ + Σ ρ(t), over lags t ≥ 1. So 2τ records are worth one sample.
 
     The sum ends where ρ is lost in its noise (Geyer 1992).
@@ -255,7 +255,7 @@ def autocorrelation_time(series: Any, *, chains: int | None = None) -> Estimate:
     return integrated_autocorrelation_time(_with_chains(series, chains))
 
 
-def _with_chains(series: Any, chains: int | None) -> np.ndarray:
+def _with_chains(series: ArrayLike, chains: int | None) -> np.ndarray:
     """As (..., chains, times)."""
     series = real_array("series", series)
     if not is_concrete(series):

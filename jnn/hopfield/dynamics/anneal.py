@@ -1,19 +1,18 @@
 """Simulated annealing (Kirkpatrick, Gelatt and Vecchi 1983)."""
 
-from typing import Any
-
 import jax
 import numpy as np
 from jax.sharding import Mesh
-from jax.typing import ArrayLike
 from jaxtyping import Array, Float, Int
+from numpy.typing import ArrayLike
 
-from jnn.core.arrays import namespace
+from jnn.core.arrays import AnyArray, namespace
 from jnn.core.checks import is_concrete, require_choice, require_count, require_positive
 from jnn.core.devices import on_device, on_host
 from jnn.core.memory import require_memory
 from jnn.core.pytrees import Record
 from jnn.core.sharding import flat_mesh, without_ambient_mesh
+from jnn.core.tags import Fields
 from jnn.hopfield import noise
 from jnn.hopfield.dynamics.chains import checked_temperatures, run_chains
 from jnn.hopfield.dynamics.energy import NO_SWEEPS, energy_of, require_valid
@@ -25,15 +24,16 @@ from jnn.hopfield.engines.plans import Advanced, Chains, Plan
 from jnn.hopfield.exact import divide, lowest
 from jnn.hopfield.nets.base import Net, require_binary, require_energy
 from jnn.hopfield.states import checked_rows, clamp_rows
+from jnn.hopfield.types import Clamp, Seed
 
-Kept = tuple[Float[Array, "restarts units"], Float[Array, "restarts 2"]]
+Kept = tuple[Float[AnyArray, "restarts units"], Float[AnyArray, "restarts 2"]]
 """A state of each restart, and its scaled energy."""
 
 RESTARTS, SWEEPS = 64, 1000
 _CHECKS = 20
 _LONGEST_DESCENT, _SWEEPS_FOR_A_DESCENT = 2, 500
 _QUENCH = np.array([1000], np.int32)
-_PILOT_SEED = np.uint32([1, 2])
+_PILOT_SEED = np.array([1, 2], np.uint32)
 
 
 class Annealed(Record):
@@ -42,8 +42,8 @@ class Annealed(Record):
     states: Float[Array, "restarts *shape"]
     """The state that each restart kept: by default its best, which is a local minimum."""
     energy: Float[Array, " restarts"]
-    temperatures: Float[Array, " sweeps"]
-    checked: Any
+    temperatures: Float[AnyArray, " sweeps"]
+    checked: Int[np.ndarray, " checks"]
     """The counts of sweeps after which the energy was looked at."""
     history: Float[Array, "restarts checks"]
     """The energy at those moments."""
@@ -54,7 +54,7 @@ class Annealed(Record):
     energy_scale: Float[Array, ""]
 
     @classmethod
-    def migrate(cls, fields: dict[str, Any]) -> Any:
+    def migrate(cls, fields: Fields) -> Fields:
         energy = np.asarray(fields["energy"])
         return {
             "best_restart": np.argmin(energy, -1),
@@ -100,7 +100,7 @@ def anneal(
     clamp: ArrayLike | None = None,
     restarts: int | None = None,
     sweeps: int | None = None,
-    temperatures: Any = None,
+    temperatures: ArrayLike | None = None,
     rule: str = "metropolis",
     update: str | None = None,
     keep: str = "best",
@@ -160,14 +160,14 @@ def anneal(
         )
 
     count, report = len(starts.states), Plan(NO_SWEEPS, None)
-    so_far: Any = np.full((count, 2), np.inf, np.float32)
+    so_far: AnyArray = np.full((count, 2), np.inf, np.float32)
     if states is not None and keep == "best":
         so_far = advance(couplings, report, starts, engine, mesh).scaled_energy[:, 0]
     stops = np.ceil(np.arange(1, _CHECKS + 1) * len(temperatures) / _CHECKS).astype(np.int32)
     # Descents from the checked states add at most 4% to the sweeps.
     descent = min(_LONGEST_DESCENT, len(temperatures) // _SWEEPS_FOR_A_DESCENT)
 
-    def observe(kept: Kept, advanced: Advanced) -> tuple[Kept, Any]:
+    def observe(kept: Kept, advanced: Advanced) -> tuple[Kept, AnyArray]:
         seen = advanced.states, advanced.scaled_energy
         if keep == "last":
             kept = seen[0][:, -1], seen[1][:, -1]
@@ -232,7 +232,9 @@ def annealing_schedule(
     return on_device(_schedule(net, None, sweeps, engine))
 
 
-def _starts(net: Net, seed: Any, states: Any, clamp: Any, restarts: int | None) -> Chains:
+def _starts(
+    net: Net, seed: Seed, states: ArrayLike | None, clamp: ArrayLike | None, restarts: int | None
+) -> Chains:
     if states is None and clamp is not None:
         raise ValueError("clamp holds units at their values in states, so give states= too")
     rows, batch = (None, ()) if states is None else checked_rows("states", states, net.shape)
@@ -251,7 +253,7 @@ def _starts(net: Net, seed: Any, states: Any, clamp: Any, restarts: int | None) 
     return Chains(rows, None if clamp is None else clamp_rows(clamp, (restarts,), net.shape))
 
 
-def _schedule(net: Net, starts: Chains | None, sweeps: int, engine: str) -> Any:
+def _schedule(net: Net, starts: Chains | None, sweeps: int, engine: str) -> AnyArray:
     """The pilot starts from the same random states for every key, but keeps to the clamp."""
     require_memory(48 * sweeps, "the schedule", "make fewer sweeps")
     probes = Chains(random_states(_PILOT_SEED, PROBES, net.size))
@@ -262,7 +264,7 @@ def _schedule(net: Net, starts: Chains | None, sweeps: int, engine: str) -> Any:
     return pilot_schedule(net.couplings, probes, sweeps, engine)
 
 
-def random_states(seed: Any, count: int, size: int, draw: Any = 0) -> Any:
+def random_states(seed: Seed, count: int, size: int, draw: int | jax.Array = 0) -> AnyArray:
     """Uniformly, as float32. Each `draw` is independent of the others."""
     xp = namespace(seed)
     number = xp.asarray(draw).astype(np.uint32)[None]
@@ -273,19 +275,22 @@ def random_states(seed: Any, count: int, size: int, draw: Any = 0) -> Any:
 
 
 def _descend(
-    net: Net, states: Any, clamp: Any, sweeps: int, engine: str, mesh: Mesh | None
-) -> tuple[Any, Any]:
+    net: Net, states: AnyArray, clamp: Clamp, sweeps: int, engine: str, mesh: Mesh | None
+) -> tuple[AnyArray, AnyArray]:
     """States of shape (restarts, stops, units) after some sweeps at T = 0, and their energies.
 
     Under a penalty a warm state is seldom feasible, though it may be near the best that is.
     """
     clamp = None if clamp is None else clamp.repeat(states.shape[1], 0)
-    chains, plan = Chains(states.reshape(-1, net.size), clamp), Plan(np.int32([sweeps]), "grouped")
+    chains, plan = (
+        Chains(states.reshape(-1, net.size), clamp),
+        Plan(np.array([sweeps], np.int32), "grouped"),
+    )
     found = advance(net.couplings, plan, chains, engine, mesh)
     return found.states.reshape(states.shape), found.scaled_energy.reshape(len(states), -1, 2)
 
 
-def _best_of(kept: Kept, states: Any, scaled_energy: Any) -> Kept:
+def _best_of(kept: Kept, states: AnyArray, scaled_energy: AnyArray) -> Kept:
     """Of equals the latest, so that it does not matter how the stops are divided among calls."""
     xp, each, stops = namespace(*kept, states), np.arange(len(states)), states.shape[1]
     energies = xp.concatenate([scaled_energy[:, ::-1], kept[1][:, None]], 1)

@@ -2,15 +2,16 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
+from jaxtyping import PyTree
+from numpy.typing import ArrayLike
 
-from jnn.core.arrays import namespace
-from jnn.core.checks import AnyArray, is_concrete, known_true, real_array
+from jnn.core.arrays import AnyArray, namespace
+from jnn.core.checks import is_concrete, known_true, real_array
 from jnn.core.devices import on_host
 from jnn.hopfield.bits import WORD, ceil_div
 from jnn.hopfield.engines.choice import advance
@@ -20,7 +21,7 @@ from jnn.hopfield.nets.base import Couplings
 _STATES_AT_ONCE = 2**24
 
 
-def checked_temperatures(name: str, value: Any) -> AnyArray:
+def checked_temperatures(name: str, value: ArrayLike) -> AnyArray:
     """As float32. Under tracing, one that would be refused becomes NaN."""
     array = on_host(real_array(name, value))
     is_valid = (array >= 0) & (array < np.finfo(np.float32).max)
@@ -35,9 +36,9 @@ def run_chains[T](
     chains: Chains,
     engine: str,
     mesh: Mesh | None,
-    observe: Callable[[T, Advanced], tuple[T, Any]],
+    observe: Callable[[T, Advanced], tuple[T, PyTree]],
     kept: T,
-) -> tuple[T, Any]:
+) -> tuple[T, PyTree]:
     """Hands `observe(kept, advanced)` the chains at a few of the plan's stops at a time.
 
     It gives a new `kept`, and observations of shape (chains, stops, ...). This gives the last
@@ -50,7 +51,9 @@ def run_chains[T](
     stops = np.pad(plan.stops, (0, -count % calls), "edge").reshape(calls, -1)
     spans = np.append(np.int32(plan.first_sweep), stops[:-1, -1]), stops
 
-    def one_call(carry: tuple[Any, T], span: tuple[Any, Any]) -> tuple[tuple[Any, T], Any]:
+    def one_call(
+        carry: tuple[PyTree, T], span: tuple[AnyArray, AnyArray]
+    ) -> tuple[tuple[PyTree, T], PyTree]:
         own_plan = dataclasses.replace(plan, first_sweep=span[0], stops=span[1])
         advanced = advance(net, own_plan, chains._replace(**carry[0]), engine, mesh)
         kept, seen = observe(carry[1], advanced)

@@ -1,12 +1,12 @@
 """The energy of states, and what every dynamics does with an engine's energies."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
+from numpy.typing import ArrayLike
 
+from jnn.core.arrays import AnyArray
 from jnn.core.checks import is_concrete
 from jnn.core.devices import on_device
 from jnn.hopfield.engines.choice import advance
@@ -18,7 +18,7 @@ from jnn.hopfield.states import Shape
 NO_SWEEPS = np.zeros(1, np.int32)
 
 
-def energy(net: AnyNet, states: Any, *, engine: str = "auto") -> Float[Array, "..."]:
+def energy(net: AnyNet, states: ArrayLike, *, engine: str = "auto") -> Float[Array, "..."]:
     """E = −½ sᵀws − biasᵀs for each state, or the net's own energy.
 
     It can be differentiated for the states and for the net's parameters.
@@ -43,7 +43,7 @@ def energy(net: AnyNet, states: Any, *, engine: str = "auto") -> Float[Array, ".
     return on_device(energy_of(net.couplings, rows, found.scaled_energy[:, 0]).reshape(batch))
 
 
-def energy_of(net: Energy, states: Any, scaled: Float[Array, "chains 2"]) -> Any:
+def energy_of(net: Energy, states: AnyArray, scaled: Float[AnyArray, "chains 2"]) -> AnyArray:
     """The energy that an engine found for the states, with the derivative of the net's formula."""
     values = divide(scaled[..., 0], net.energy_scale)
     values = values + np.float32(np.nan) if net.is_directed else values
@@ -56,7 +56,9 @@ def _with_derivative(net: Energy, states: jax.Array, values: jax.Array) -> jax.A
 
 
 @_with_derivative.defjvp
-def _(arguments: Any, changes: Any) -> tuple[jax.Array, jax.Array]:
+def _(
+    arguments: tuple[Energy, jax.Array, jax.Array], changes: tuple[Energy, jax.Array, jax.Array]
+) -> tuple[jax.Array, jax.Array]:
     def formula(net: Energy, states: jax.Array) -> jax.Array:
         flat = net.scaled_energy(states.reshape(-1, states.shape[-1]))[:, 0] / net.energy_scale
         return flat.reshape(states.shape[:-1])
@@ -66,7 +68,7 @@ def _(arguments: Any, changes: Any) -> tuple[jax.Array, jax.Array]:
     return _with_derivative(*arguments), change + 0 * jax.lax.stop_gradient(values)
 
 
-def require_valid(net: AnyNet, name: str, rows: Any, batch: Shape, found: Advanced) -> None:
+def require_valid(net: AnyNet, name: str, rows: AnyArray, batch: Shape, found: Advanced) -> None:
     """Outside tracing, says why an engine gave NaN. Engines check states as they read them."""
     if not is_concrete(found.outcomes) or not np.isnan(found.scaled_energy[..., 0]).any():
         return

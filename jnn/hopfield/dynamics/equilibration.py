@@ -3,7 +3,9 @@
 from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Float
 
+from jnn.core.arrays import AnyArray
 from jnn.core.estimates import (
     MIN_SERIES_LENGTH,
     Estimate,
@@ -23,11 +25,11 @@ _MOST_DRIFT = 5
 class Series(NamedTuple):
     """What `temper` measures at each recorded time, whatever `record` asks for."""
 
-    energy: np.ndarray
+    energy: Float[AnyArray, "replicas temperatures times"]
     """(replicas, temperatures, times)."""
-    magnetization: np.ndarray
+    magnetization: Float[AnyArray, "replicas temperatures times"]
     """m = Σsᵢ/N, in the same shape."""
-    replica_overlap: np.ndarray
+    replica_overlap: Float[AnyArray, "pairs temperatures times"]
     """q = Σsᵢs′ᵢ/N of replicas 0 and 1, 2 and 3, and so on: (pairs, temperatures, times)."""
 
 

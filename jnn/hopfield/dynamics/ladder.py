@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Array, Float
 
-from jnn.core.arrays import namespace
+from jnn.core.arrays import AnyArray, namespace
 from jnn.core.checks import host_or_traced, known_true, require_count, require_positive
 from jnn.core.devices import on_device, on_host
 from jnn.core.memory import require_memory
@@ -16,8 +16,9 @@ from jnn.hopfield.engines.choice import advance
 from jnn.hopfield.engines.plans import Chains, Plan, Swaps
 from jnn.hopfield.exact import divide
 from jnn.hopfield.nets.base import Couplings, Net, require_binary, require_energy
+from jnn.hopfield.types import Seed
 
-_SEED = np.uint32([3, 4])
+_SEED = np.array([3, 4], np.uint32)
 _PROBES, _QUENCH = 8, np.array([100], np.int32)
 _HOTTEST_OVER_FIELD, _HOTTEST_OVER_COLDEST = 1.3, 5
 _COLDEST = 1e-30
@@ -67,7 +68,7 @@ def ladder(
 
     # Rungs are whole numbers that index a grid, so that no device rounds them in a way of its own.
     grid = _grid(net.couplings, coldest, hottest, engine)
-    steps = (np.arange(count) * _GRID_STEPS // (count - 1)).astype(np.int32)
+    steps: AnyArray = (np.arange(count) * _GRID_STEPS // (count - 1)).astype(np.int32)
     states = random_states(_SEED, chains, net.size)
     for pilot in range(_PILOTS):
         stop = np.array([(pilot + 1) * _PILOT_SWEEPS], np.int32)
@@ -80,7 +81,12 @@ def ladder(
 
 
 def tempering(
-    stops: Any, seed: Any, states: Any, temperatures: Any, first_sweep: Any = 0, **options: Any
+    stops: np.ndarray,
+    seed: Seed,
+    states: AnyArray,
+    temperatures: AnyArray,
+    first_sweep: int = 0,
+    **options: Any,
 ) -> tuple[Plan, Chains]:
     """What an engine needs to run ladders from `states`, which has a row for each rung of each."""
     xp, count = namespace(temperatures), len(states)
@@ -93,7 +99,7 @@ def tempering(
     )
 
 
-def _grid(net: Couplings, coldest: float | None, hottest: float | None, engine: str) -> Any:
+def _grid(net: Couplings, coldest: float | None, hottest: float | None, engine: str) -> AnyArray:
     for name, value in {"coldest": coldest, "hottest": hottest}.items():
         if value is not None:
             require_positive(name, value)
@@ -108,12 +114,12 @@ def _grid(net: Couplings, coldest: float | None, hottest: float | None, engine: 
     return xp.geomspace(*ends, _GRID_STEPS + 1).astype(np.float32)
 
 
-def _too_hot_for_order(net: Couplings, engine: str) -> Any:
+def _too_hot_for_order(net: Couplings, engine: str) -> AnyArray:
     probes = Chains(random_states(_SEED, _PROBES, net.size))
     in_minima = advance(net, Plan(_QUENCH, "grouped", wants_fields=True), probes, engine)
-    fields = divide(abs(in_minima.states), on_host(net.field_scale))
+    fields = divide(in_minima.states, on_host(net.field_scale))
     xp = namespace(fields)
-    fields = xp.where(xp.isfinite(fields), fields, 0)  # an energy may forbid states
+    fields = xp.where(xp.isfinite(fields), abs(fields), 0)  # an energy may forbid states
     largest = xp.where(fields.any(), fields.max(), 1)  # or squares could overflow
     strength = largest * xp.sqrt(xp.where(fields.any(), ((fields / largest) ** 2).mean(), 1))
     # Five bits of it are kept, since each device rounds a sum in its own way.
@@ -121,7 +127,7 @@ def _too_hot_for_order(net: Couplings, engine: str) -> Any:
     return xp.ldexp(xp.round(32 * fraction), exponent - 5)
 
 
-def _respaced(steps: Any, accepted: Any) -> Any:
+def _respaced(steps: AnyArray, accepted: AnyArray) -> AnyArray:
     """Rungs at equal intervals of the running sum of rejected swaps, interpolated linearly."""
     xp, gaps, offered = (
         namespace(steps, accepted),

@@ -1,13 +1,15 @@
 """Recall: from corrupted cues to the attractors that they fall into."""
 
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int
+from jax.sharding import Mesh
+from jaxtyping import Array, Bool, Float, Int, PyTree
+from numpy.typing import ArrayLike
 
+from jnn.core.arrays import AnyArray
 from jnn.core.callbacks import numpy_callback
 from jnn.core.checks import is_concrete, real_array, require_choice, require_count
 from jnn.core.devices import on_device, tuning_for
@@ -48,14 +50,14 @@ class Recall(Record):
 @without_ambient_mesh
 def recall(
     net: AnyNet,
-    cues: Any,
+    cues: ArrayLike,
     update: str | None = None,
     max_sweeps: int | None = None,
     key: jax.Array | None = None,
-    clamp: Any = None,
+    clamp: ArrayLike | None = None,
     *,
     engine: str = "auto",
-    mesh: Any = None,
+    mesh: Mesh | None = None,
 ) -> Recall:
     """Repeats sᵢ ← sgn(Σⱼ wᵢⱼ sⱼ + biasᵢ), with sgn(0) = +1, until each cue stops changing.
 
@@ -94,27 +96,36 @@ def recall(
     return _recall_traced(net, plan, cues, clamp, engine, flat_mesh(mesh))
 
 
-def _recall(net: AnyNet, plan: Plan, cues: Any, clamp: Any, engine: str, mesh: Any) -> Recall:
+def _recall(
+    net: AnyNet, plan: Plan, cues: AnyArray, clamp: AnyArray | None, engine: str, mesh: Mesh | None
+) -> Recall:
     rows, clamp, batch = net.flat_states("cues", cues, clamp)
     found = advance(net.couplings, plan, Chains(rows, clamp), engine, mesh)
     require_valid(net, "cues", rows, batch, found)
     states, outcomes = found.states[:, 0], found.outcomes.reshape(batch)
     energy = energy_of(net.couplings, states, found.scaled_energy[:, 0]).reshape(batch)
-    fields = states.reshape(batch + net.shape), energy, found.sweeps.reshape(batch)
-    ends = outcomes == CONVERGED, outcomes == CYCLED
-    return on_device(Recall(*fields, *ends, is_directed=net.couplings.is_directed))
+    arrays = {
+        "states": states.reshape(batch + net.shape),
+        "energy": energy,
+        "sweeps": found.sweeps.reshape(batch),
+        "converged": outcomes == CONVERGED,
+        "cycled": outcomes == CYCLED,
+    }
+    return Recall(**on_device(arrays), is_directed=net.couplings.is_directed)
 
 
 _recall_traced = jax.jit(_recall, static_argnums=(4, 5))  # or `vmap` would copy at each step
 
 
-def recall_plan(net: AnyNet, update: str | None, max_sweeps: Any, key: Any) -> Plan:
+def recall_plan(
+    net: AnyNet, update: str | None, max_sweeps: int | jax.Array | None, key: jax.Array | None
+) -> Plan:
     update = checked_update(net, update)
     max_sweeps = net.max_sweeps if max_sweeps is None else max_sweeps
     if is_concrete(max_sweeps):
         max_sweeps = max_sweeps.item() if isinstance(max_sweeps, jax.Array) else max_sweeps
         require_count("max_sweeps", max_sweeps, least=0)
-        stops: Any = np.array([min(max_sweeps, MOST_SWEEPS)], np.int32)
+        stops: AnyArray = np.array([min(max_sweeps, MOST_SWEEPS)], np.int32)
     else:
         stops = jnp.clip(max_sweeps, 0, MOST_SWEEPS).astype(jnp.int32)[None]
     seed = noise.seed_of(key, 'update="random"') if update == "random" else None
@@ -128,7 +139,7 @@ def checked_update(net: AnyNet, update: str | None) -> str:
     return update
 
 
-def is_stable(net: AnyNet, states: Any) -> Bool[Array, "..."]:
+def is_stable(net: AnyNet, states: ArrayLike) -> Bool[Array, "..."]:
     """Whether each state is a fixed point: no unit would change.
 
     Args:
@@ -163,12 +174,12 @@ def _unless_nan(flags: jax.Array, marks: jax.Array) -> jax.Array:
 
 
 @jax.custom_jvp
-def _without_derivative(*arguments: Any) -> Any:
+def _without_derivative(*arguments: PyTree) -> PyTree:
     return arguments
 
 
 @_without_derivative.defjvp
-def _(arguments: Any, changes: Any) -> Any:
+def _(arguments: PyTree, changes: PyTree) -> PyTree:
     raise TypeError(
         "recall of real-valued units stops when it converges, and cannot be differentiated; "
         "use hopfield.retrieve(net, cues, steps), or jax.lax.stop_gradient on the arguments"
@@ -177,8 +188,13 @@ def _(arguments: Any, changes: Any) -> Any:
 
 @without_ambient_mesh
 def retrieve(
-    net: RealValued, cues: Any, steps: int = 1, clamp: Any = None, *, mesh: Any = None
-) -> jax.Array:
+    net: RealValued,
+    cues: ArrayLike,
+    steps: int = 1,
+    clamp: ArrayLike | None = None,
+    *,
+    mesh: Mesh | None = None,
+) -> Float[Array, "*batch shape"]:
     """The states after exactly `steps` updates ξ ← Σ softmax(β · similarity(x, ξ)) x.
 
     For a graded net they are sequential sweeps. Unlike `recall`, it can be differentiated: for the
@@ -210,12 +226,12 @@ def retrieve(
 
 
 @partial(jax.jit, static_argnums=(2, 3))
-def _updates(net: RealValued, cues: Chains, steps: int, tile: int) -> jax.Array:
+def _updates(net: RealValued, cues: Chains, steps: int, tile: int) -> AnyArray:
     def of_tile(cues: Chains) -> jax.Array:
         def step(states: jax.Array, _: None) -> tuple[jax.Array, None]:
             return net.update(states, cues.clamp)[0], None
 
-        start = with_defect(cues.states, net.defect)
+        start = with_defect(jnp.asarray(cues.states), net.defect)
         found = jax.lax.scan(step, start, length=steps)[0]
         return jnp.where(net.is_state(start)[:, None], found, np.nan)
 

@@ -1,12 +1,13 @@
 """What `sample` and `temper` record along the way, and when."""
 
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
 
 import jax
 import numpy as np
 from jax.tree_util import Partial
+from jaxtyping import PyTree
 
-from jnn.core.arrays import namespace
+from jnn.core.arrays import AnyArray, namespace
 from jnn.core.checks import is_concrete, require_choice, require_count
 from jnn.core.devices import on_device, on_host
 from jnn.hopfield.dynamics.energy import energy_of
@@ -14,6 +15,10 @@ from jnn.hopfield.engines.plans import Advanced
 from jnn.hopfield.exact import divide
 from jnn.hopfield.nets.base import Net, require_energy, stored_patterns
 from jnn.hopfield.states import Shape, overlaps_with
+
+type Observer = str | Callable[[jax.Array], PyTree]
+"""The name of a quantity, or a JAX function of one state."""
+type Observers = Observer | Sequence[Observers] | Mapping[str, Observers] | None
 
 _FROM_BITS = ("energy", "magnetization")
 """What can be recorded from packed states."""
@@ -33,23 +38,23 @@ def recording_times(sweeps: int, burn_in: int, thin: int, records: bool = True) 
 class Recorder:
     """A user's `record`, checked."""
 
-    def __init__(self, net: Net, record: Any) -> None:
+    def __init__(self, net: Net, record: Observers) -> None:
         self.net = net
         self.observers, self.structure = jax.tree.flatten(record, is_leaf=callable)
         self.width = sum(_width(net, observer) for observer in self.observers)
         """The numbers in one record of one chain."""
         self.takes_packed_states = all(observer in _FROM_BITS for observer in self.observers)
 
-    def observe(self, advanced: Advanced) -> list[Any]:
+    def observe(self, advanced: Advanced) -> list[PyTree]:
         """For each observer, arrays of shape (chains, stops, ...)."""
         return [observed(self.net, observer, advanced) for observer in self.observers]
 
-    def recorded(self, seen: list[Any], batch: Shape) -> Any:
+    def recorded(self, seen: list[PyTree], batch: Shape) -> PyTree:
         seen = jax.tree.map(lambda a: on_device(a.reshape(batch + a.shape[1:])), seen)
         return jax.tree.unflatten(self.structure, seen)
 
 
-def observed(net: Net, observer: Any, advanced: Advanced) -> Any:
+def observed(net: Net, observer: Observer, advanced: Advanced) -> PyTree:
     states = advanced.states
     if callable(observer):
         shaped = states.reshape(*states.shape[:2], *net.shape)
@@ -64,14 +69,14 @@ def observed(net: Net, observer: Any, advanced: Advanced) -> Any:
     return found.reshape(*states.shape[:2], found.shape[1])
 
 
-def mean_spin(words: Any, size: int) -> Any:
+def mean_spin(words: AnyArray, size: int) -> AnyArray:
     """Of packed states. The mean spin of `a ^ b` is the overlap of a and b."""
     xp = namespace(words)
     negative = xp.einsum("...w->...", xp.bitwise_count(words).astype(np.int32))
     return divide((size - 2 * negative).astype(np.float32), size)
 
 
-def _width(net: Net, observer: Any) -> int:
+def _width(net: Net, observer: Observer) -> int:
     if callable(observer):
         state = jax.ShapeDtypeStruct((1, 1, *net.shape), np.float32)
         shapes = _of_each_state.eval_shape(_as_pytree(observer), state)
@@ -84,10 +89,10 @@ def _width(net: Net, observer: Any) -> int:
     return len(stored_patterns(net, "record overlaps with")) if observer == "overlaps" else 1
 
 
-def _as_pytree(function: Any) -> Partial:
+def _as_pytree(function: Callable[[jax.Array], PyTree]) -> Partial:
     return function if isinstance(function, Partial) else Partial(function)
 
 
 @jax.jit
-def _of_each_state(function: Partial, states: jax.Array) -> Any:
+def _of_each_state(function: Partial, states: jax.Array) -> PyTree:
     return jax.vmap(jax.vmap(function))(states)

@@ -2,13 +2,13 @@
 
 import math
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
+from numpy.typing import ArrayLike
 
 from jnn.core.checks import require_choice, require_count
 from jnn.core.devices import matmul
@@ -21,7 +21,7 @@ from jnn.hopfield.states import checked_rows, pack_patterns
 
 
 def replay(
-    patterns: Any, cues: Any, steps: int, rule: str = "hebb", cyclic: bool = True
+    patterns: ArrayLike, cues: ArrayLike, steps: int, rule: str = "hebb", cyclic: bool = True
 ) -> Float[Array, "*batch steps shape"]:
     """The states after each synchronous update under w = (1/N) Σ ξᵘ⁺¹ξᵘᵀ (Amari 1972).
 
@@ -54,7 +54,13 @@ def replay(
 
 
 @partial(jax.jit, static_argnames="steps")
-def _play(patterns: Any, successors: Any, unmixing: Any, cues: jax.Array, steps: int) -> jax.Array:
+def _play(
+    patterns: jax.Array,
+    successors: jax.Array,
+    unmixing: jax.Array | None,
+    cues: jax.Array,
+    steps: int,
+) -> jax.Array:
     def step(states: jax.Array, _: None) -> tuple[jax.Array, jax.Array]:
         m = matmul(states, patterns.T.astype(jnp.float32))
         if unmixing is None and patterns.size > EXACT:

@@ -1,13 +1,14 @@
 """Sampling at a temperature, by Glauber dynamics."""
 
 import math
-from typing import Any
 
 import jax
 import numpy as np
-from jaxtyping import Array, Float
+from jax.sharding import Mesh
+from jaxtyping import Array, Float, PyTree
+from numpy.typing import ArrayLike
 
-from jnn.core.arrays import namespace
+from jnn.core.arrays import AnyArray, namespace
 from jnn.core.checks import is_concrete, require_count
 from jnn.core.devices import on_device
 from jnn.core.memory import require_memory
@@ -17,7 +18,7 @@ from jnn.hopfield import noise
 from jnn.hopfield.dynamics.chains import checked_temperatures, run_chains
 from jnn.hopfield.dynamics.energy import energy_of, require_valid
 from jnn.hopfield.dynamics.recall import MOST_SWEEPS, checked_update
-from jnn.hopfield.dynamics.records import Recorder, recording_times
+from jnn.hopfield.dynamics.records import Observers, Recorder, recording_times
 from jnn.hopfield.engines.choice import advance
 from jnn.hopfield.engines.plans import Advanced, Chains, Plan
 from jnn.hopfield.nets.base import Net, require_binary
@@ -29,25 +30,25 @@ class Samples(Record):
 
     states: Float[Array, "*batch shape"]
     energy: Float[Array, " *batch"]
-    recorded: Any
+    recorded: PyTree
     """What `record` asked for, each of shape (*batch, times, ...)."""
 
 
 @without_ambient_mesh
 def sample(
     net: Net,
-    states: Any,
+    states: ArrayLike,
     *,
     key: jax.Array,
-    temperature: Any = 0.5,
+    temperature: ArrayLike = 0.5,
     sweeps: int = 100,
     update: str | None = None,
-    clamp: Any = None,
-    record: Any = None,
+    clamp: ArrayLike | None = None,
+    record: Observers = None,
     burn_in: int = 0,
     thin: int = 1,
     engine: str = "auto",
-    mesh: Any = None,
+    mesh: Mesh | None = None,
 ) -> Samples:
     """Gibbs sampling: runs a chain from each state, with P(sᵢ = +1) = 1/(1 + exp(−2hᵢ/T)).
 
@@ -94,7 +95,7 @@ def sample(
         needed = 4 * len(chains.states) * (3 * width * len(times) + net.size) + 8 * len(times)
         require_memory(needed, "the record and the states", "raise thin, or run fewer chains")
 
-        def observe(last: Any, advanced: Advanced) -> tuple[Any, Any]:
+        def observe(last: AnyArray, advanced: Advanced) -> tuple[AnyArray, PyTree]:
             return advanced.last_states(net.size), recorder.observe(advanced)
 
         stops = np.arange(times.start, times.stop, times.step, dtype=np.int32)
@@ -118,7 +119,9 @@ def require_sweeps(sweeps: int, least: int) -> None:
         raise ValueError(f"sweeps can be up to {MOST_SWEEPS:,}, not {sweeps:,}; make several runs")
 
 
-def _chains(net: Net, states: Any, temperature: Any, clamp: Any) -> tuple[Chains, Shape]:
+def _chains(
+    net: Net, states: ArrayLike, temperature: ArrayLike, clamp: ArrayLike | None
+) -> tuple[Chains, Shape]:
     rows, given = as_rows("states", states, net.shape)
     net.require_states("states", rows, given)
     temperature = checked_temperatures("temperature", temperature)

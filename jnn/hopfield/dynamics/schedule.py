@@ -9,12 +9,12 @@ device round a power or a logarithm in their own way, and a chain would soon sho
 """
 
 from types import ModuleType
-from typing import Any
 
 import numpy as np
 from jaxtyping import Float, Int
 
-from jnn.core.checks import AnyArray, host_or_traced
+from jnn.core.arrays import AnyArray
+from jnn.core.checks import host_or_traced
 from jnn.hopfield.dynamics.energy import NO_SWEEPS
 from jnn.hopfield.engines.choice import advance
 from jnn.hopfield.engines.plans import Chains, Plan
@@ -45,7 +45,7 @@ def pilot_schedule(
     net: Couplings, probes: Chains, sweeps: int, engine: str
 ) -> Float[AnyArray, " sweeps"]:
     """Takes the probes down towards local minima, and spreads the sweeps over their gaps."""
-    stop = np.int32([np.clip(sweeps // 10, 2, _LONGEST_PILOT)])
+    stop = np.array([np.clip(sweeps // 10, 2, _LONGEST_PILOT)], np.int32)
     minima = advance(net, Plan(stop, "grouped", wants_energy=False), probes, engine).states[:, 0]
     report = Plan(NO_SWEEPS, None, wants_energy=False, wants_fields=True)
     fields = advance(net, report, Chains(minima), engine).states[:, 0]
@@ -59,7 +59,7 @@ def pilot_schedule(
     return xp.ldexp(xp.asarray(_WITHIN_AN_OCTAVE)[within], octaves.clip(-120, 120))
 
 
-def _quantiles(xp: ModuleType, sizes: Float[AnyArray, "probes units"]) -> Any:
+def _quantiles(xp: ModuleType, sizes: Float[AnyArray, "probes units"]) -> AnyArray:
     """From the largest down, leaving out ties, and flips that the energy forbids."""
     sizes = xp.where(xp.isfinite(sizes) & (sizes > 1e-30), sizes, 0)
     ordered = xp.sort(xp.where(sizes > _TIE * sizes.max(0, keepdims=True), sizes, 0).ravel())
@@ -68,7 +68,7 @@ def _quantiles(xp: ModuleType, sizes: Float[AnyArray, "probes units"]) -> Any:
     return xp.where(count > 0, ordered[len(ordered) - 1 - from_the_top], np.float32(1))
 
 
-def _sweeps_by_bin(xp: ModuleType, gaps: Int[AnyArray, " quantiles"]) -> Any:
+def _sweeps_by_bin(xp: ModuleType, gaps: Int[AnyArray, " quantiles"]) -> AnyArray:
     """In proportion, the sweeps to make at the temperatures of each bin."""
     edges = _BIN * np.arange(_BINS[0], _BINS[-1] + _BINS_BELOW[-1] + 2) - _BIN // 2
     counts = xp.diff(xp.searchsorted(xp.sort(gaps), edges))
@@ -76,7 +76,7 @@ def _sweeps_by_bin(xp: ModuleType, gaps: Int[AnyArray, " quantiles"]) -> Any:
     return (xp.asarray(_ROOTS)[counts][above] * _SWEEPS_ASKED[None]).sum(1, dtype=np.int32)
 
 
-def _with_melting(xp: ModuleType, shares: Any, gaps: Any, sweeps: int) -> Any:
+def _with_melting(xp: ModuleType, shares: AnyArray, gaps: AnyArray, sweeps: int) -> AnyArray:
     """Adds a quick descent from above the largest gap to below the median.
 
     A few heavy units, such as a knapsack's top slack bits, would else keep their random start.
@@ -87,7 +87,7 @@ def _with_melting(xp: ModuleType, shares: Any, gaps: Any, sweeps: int) -> Any:
     return (shares + is_hot * (shares.sum() // one_in // is_hot.sum())).astype(np.int32)
 
 
-def _spread(xp: ModuleType, shares: Int[AnyArray, " bins"], sweeps: int) -> Any:
+def _spread(xp: ModuleType, shares: Int[AnyArray, " bins"], sweeps: int) -> AnyArray:
     """Falling steps, evenly spaced within each bin, and as many in it as its share."""
     ends = _BIN * shares.cumsum(dtype=np.int32)
     remaining = ((np.arange(sweeps, 0, -1) - 0.5) / sweeps).astype(np.float32)
@@ -97,7 +97,7 @@ def _spread(xp: ModuleType, shares: Int[AnyArray, " bins"], sweeps: int) -> Any:
     return _BIN * xp.asarray(_BINS)[bins] + _BIN // 2 + (places - ends[bins]) // shares[bins]
 
 
-def _in_steps(xp: ModuleType, values: Any) -> Any:
+def _in_steps(xp: ModuleType, values: AnyArray) -> AnyArray:
     """The logarithm of positive numbers, rounded up to a step."""
     mantissas, exponents = xp.frexp(values.astype(np.float32))
     within = xp.searchsorted(_WITHIN_AN_OCTAVE, 2 * mantissas)

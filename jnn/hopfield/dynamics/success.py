@@ -1,9 +1,10 @@
 """Time to solution: how long a randomised solver takes to reach a target."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jnn.core.checks import real_array, require_finite, require_positive
 from jnn.hopfield.exact import EXACT
@@ -32,7 +33,7 @@ class TimeToSolution(NamedTuple):
 
 
 def time_to_solution(
-    energies: Any,
+    energies: ArrayLike,
     target: float,
     time: float = 1.0,
     *,

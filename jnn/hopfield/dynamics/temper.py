@@ -1,12 +1,12 @@
 """Parallel tempering, or replica exchange (Hukushima and Nemoto 1996)."""
 
-from typing import Any
-
 import jax
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jax.sharding import Mesh
+from jaxtyping import Array, Float, Int, PyTree
+from numpy.typing import ArrayLike
 
-from jnn.core.arrays import namespace
+from jnn.core.arrays import AnyArray, namespace
 from jnn.core.checks import is_concrete, known_true, require_count
 from jnn.core.devices import on_device
 from jnn.core.estimates import mean_over_time
@@ -20,7 +20,7 @@ from jnn.hopfield.dynamics.chains import checked_temperatures, run_chains
 from jnn.hopfield.dynamics.energy import energy_of, require_valid
 from jnn.hopfield.dynamics.equilibration import Equilibration, Series, judged
 from jnn.hopfield.dynamics.ladder import ladder, tempering
-from jnn.hopfield.dynamics.records import Recorder, mean_spin, observed, recording_times
+from jnn.hopfield.dynamics.records import Observers, Recorder, mean_spin, observed, recording_times
 from jnn.hopfield.dynamics.sample import require_sweeps
 from jnn.hopfield.engines.choice import advance
 from jnn.hopfield.engines.plans import Advanced, Swaps
@@ -34,7 +34,7 @@ class Tempered(ShownAsTable, Record):
 
     states: Float[Array, "replicas temperatures *shape"]
     energy: Float[Array, "replicas temperatures"]
-    recorded: Any
+    recorded: PyTree
     """What `record` asked for, each of shape (replicas, temperatures, times, ...)."""
     temperatures: Float[Array, " temperatures"]
     swap_rates: Float[Array, "replicas temperatures-1"]
@@ -84,17 +84,17 @@ class Tempered(ShownAsTable, Record):
 @without_ambient_mesh
 def temper(
     net: Net,
-    temperatures: Any = None,
+    temperatures: ArrayLike | None = None,
     *,
     key: jax.Array,
     sweeps: int = 1000,
     replicas: int = 2,
     burn_in: int = 0,
     thin: int = 1,
-    record: Any = "energy",
-    states: Any = None,
+    record: Observers = "energy",
+    states: ArrayLike | None = None,
     engine: str = "auto",
-    mesh: Any = None,
+    mesh: Mesh | None = None,
 ) -> Tempered:
     """Samples exp(−E/T)/Z at many temperatures, between which the chains swap their states.
 
@@ -138,12 +138,16 @@ def temper(
     fix = "raise thin, or run fewer replicas or temperatures"
     require_memory(needed + 8 * len(times), "the records and the states", fix)
 
-    def until(stop: int, states: Any, first_sweep: int, swaps: Swaps | None = None) -> Advanced:
-        plan, chains = tempering(np.int32([stop]), seed, states, temperatures, first_sweep)
+    def until(
+        stop: int, states: AnyArray, first_sweep: int, swaps: Swaps | None = None
+    ) -> Advanced:
+        plan, chains = tempering(
+            np.array([stop], np.int32), seed, states, temperatures, first_sweep
+        )
         chains = chains if swaps is None else chains._replace(swaps=swaps)
         return advance(net.couplings, plan, chains, engine, mesh)
 
-    def observe(last: Any, advanced: Advanced) -> tuple[Any, Any]:
+    def observe(last: PyTree, advanced: Advanced) -> tuple[PyTree, PyTree]:
         seen = _series(net, advanced, batch), recorder.observe(advanced)
         return (advanced.last_states(net.size), advanced.swaps), seen
 
@@ -178,7 +182,7 @@ def temper(
     return Tempered(recorded=recorded, units=net.size, thin=thin, **on_device(arrays))
 
 
-def checked_ladder(temperatures: Any) -> Any:
+def checked_ladder(temperatures: ArrayLike) -> AnyArray:
     """As float32. Under tracing, one that is not above 0 becomes NaN."""
     temperatures = checked_temperatures("temperatures", temperatures)
     if temperatures.ndim != 1 or not temperatures.size:
@@ -195,7 +199,7 @@ def checked_ladder(temperatures: Any) -> Any:
     return xp.where(is_warm, temperatures, np.float32(np.nan))
 
 
-def _starts(net: Net, states: Any, key: jax.Array, batch: Shape) -> Any:
+def _starts(net: Net, states: ArrayLike | None, key: jax.Array, batch: Shape) -> AnyArray:
     if states is None:
         return random_states(noise.seed_of(key, "temper", salt=1), batch[0] * batch[1], net.size)
     rows, given = checked_rows("states", states, net.shape)
@@ -219,7 +223,7 @@ def _series(net: Net, advanced: Advanced, batch: Shape) -> Series:
     return Series(energy, magnetization, overlap + advanced.defects()[0])
 
 
-def _swap_rates(accepted: Any, burn_in: int, sweeps: int) -> Any:
+def _swap_rates(accepted: AnyArray, burn_in: int, sweeps: int) -> AnyArray:
     """NaN for a pair that was offered no swap."""
     parity = np.arange(accepted.shape[1] - 1) % 2
     offered = ((sweeps + 1 - parity) // 2 - (burn_in + 1 - parity) // 2).astype(np.float32)

@@ -2,11 +2,11 @@
 
 import dataclasses
 import itertools
-from typing import Any
 
 import jax
 import numpy as np
 from jaxtyping import Float, Int
+from numpy.typing import ArrayLike
 
 from jnn.core.checks import is_concrete, require_count
 from jnn.core.pytrees import Record
@@ -36,11 +36,11 @@ class Trace(Record):
 
 def trace(
     net: AnyNet,
-    cue: Any,
+    cue: ArrayLike,
     update: str | None = None,
     max_sweeps: int | None = None,
     key: jax.Array | None = None,
-    clamp: Any = None,
+    clamp: ArrayLike | None = None,
     most: int | None = None,
 ) -> Trace:
     """Every step of `recall` on one cue. Its length depends on the cue, so it is not for `jit`.
@@ -80,7 +80,9 @@ def trace(
         after = np.asarray(advance(net.couplings, plan, Chains(state, clamp)).states[:, 0])
         order = np.arange(net.size)
         if plan.update == "random":
-            order = noise.random_order(plan.seed, np.uint32([sweep]), net.size).astype(int)
+            order = noise.random_order(plan.seed, np.array([sweep], np.uint32), net.size).astype(
+                int
+            )
         moved = order[(after != np.asarray(state)).ravel()[order]]
         changes += [
             (units, after.flat[units]) for units in ([moved] if at_once else moved[:, None])
@@ -94,7 +96,9 @@ def trace(
     return Trace(states, _energies(net, states), units, kept, bool(end.converged), bool(end.cycled))
 
 
-def _replay(cue: np.ndarray, changes: list[Any], kept: np.ndarray) -> np.ndarray:
+def _replay(
+    cue: np.ndarray, changes: list[tuple[np.ndarray, np.ndarray]], kept: np.ndarray
+) -> np.ndarray:
     if len(kept) * cue.size > _MOST_VALUES:
         raise ValueError(
             f"a trace of {len(kept):,} states of {cue.size:,} units would take "

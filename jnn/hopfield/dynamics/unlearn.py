@@ -1,7 +1,6 @@
 """Changing the weights of a net after it has learned."""
 
 import dataclasses
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -26,6 +25,7 @@ from jnn.hopfield.nets.base import (
 )
 from jnn.hopfield.nets.from_weights import checked_matrix
 from jnn.hopfield.nets.matrix import Matrix
+from jnn.hopfield.types import Scalar
 
 _DREAMS_AT_ONCE = 16
 
@@ -55,13 +55,15 @@ def unlearn(net: Net, *, key: jax.Array, dreams: int | None = None, rate: float 
     if dreams is None:
         dreams = round(0.6 * len(stored_patterns(net, "count; give dreams")) / rate)
     require_count("dreams", dreams, least=0)
-    start = Matrix(net.size, biases(net)[None], np.float32(1), w[None], defect=net.couplings.defect)
+    start = Matrix(
+        net.size, biases(net)[None], np.ones((), np.float32), w[None], defect=net.couplings.defect
+    )
     couplings = _dream(start, noise.seed_of(key, "unlearn"), dreams, rate)
     return Net(couplings, net.packed_patterns, net.shape, None)
 
 
 @jax.jit
-def _dream(start: Matrix, seed: jax.Array, dreams: Any, rate: Any) -> Matrix:
+def _dream(start: Matrix, seed: jax.Array, dreams: int, rate: float) -> Matrix:
     def unlearning_step(number: jax.Array, now: Matrix) -> Matrix:
         cues = Chains(random_states(seed, _DREAMS_AT_ONCE, now.size, number))
         ends = advance(now, Plan(np.array([100], np.int32), wants_energy=False), cues).states[:, 0]
@@ -73,7 +75,7 @@ def _dream(start: Matrix, seed: jax.Array, dreams: Any, rate: Any) -> Matrix:
     return lax.fori_loop(0, ceil_div(dreams, _DREAMS_AT_ONCE), unlearning_step, start)
 
 
-def dilute(net: Net, share: Any, *, key: jax.Array) -> Net:
+def dilute(net: Net, share: Scalar, *, key: jax.Array) -> Net:
     """Cuts each pair's weight, both ways, with probability `share` (Sompolinsky 1986).
 
     Args:

@@ -81,10 +81,13 @@ def _by_blocks(net: Couplings, plan: Plan, width: int, prepare: Any, update: Any
     from_zero = in_blocks(jnp.arange(net.size))
     is_grouped = plan.update == "grouped" and net.groups is not None
     is_fixed = plan.update in ("sequential", "grouped")
-    own_route = route_through(net.groups if is_grouped else from_zero) if is_fixed else None
+    own_blocks = net.groups if is_grouped and net.groups is not None else from_zero
+    own_route = route_through(own_blocks) if is_fixed else None
 
     def in_order(states: Array, order: Array | None, thresholds: Any, clamp: Any) -> Array:
-        blocks, prepared = own_route or route_through(in_blocks(order))
+        blocks, prepared = own_route or route_through(
+            from_zero if order is None else in_blocks(order)
+        )
 
         def visit(summary: Array, step: tuple[Array, Any]) -> tuple[Array, Array]:
             block = net.block(step[0])

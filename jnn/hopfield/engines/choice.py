@@ -14,7 +14,7 @@ from jnn.core.sharding import map_rows
 from jnn.hopfield.engines import blocked, ladders, scan
 from jnn.hopfield.engines.plans import Advanced, Chains, Plan
 from jnn.hopfield.engines.simd import engine as simd
-from jnn.hopfield.nets.base import AnyNet, Energy, require_net
+from jnn.hopfield.nets.base import AnyNet, Couplings, Energy, require_net
 
 ENGINES = ("simd", "blocked", "scan")
 """From the fastest on a CPU to the most general."""
@@ -76,7 +76,7 @@ def advance(
         chains = chains._replace(states=chains.states + net.defect)
     if not len(chains.states):
         return jax.tree.map(lambda a: np.zeros(a.shape, a.dtype), simd.result_shapes(plan, chains))
-    if name == "simd" and concrete and mesh is None:
+    if name == "simd" and concrete and mesh is None and simd.serves(net):
         return simd.advance(net, plan, chains)
     if name == "simd" and not on_cpu:
         raise ValueError(
@@ -96,13 +96,15 @@ def advance(
 
 
 @partial(jax.jit, static_argnums=(2, 3, 4))
-def _advance_ladders(shared: Any, rows: Chains, *options: Any) -> Advanced:
+def _advance_ladders(shared: tuple[Couplings, Plan], rows: Chains, *options: Any) -> Advanced:
     """With a ladder in each row, so that none is split between devices or threads."""
     return ladders.by_ladder(_advance(shared, ladders.by_chain(rows), *options), shared[1].rungs)
 
 
 @partial(jax.jit, static_argnums=(2, 3, 4))
-def _advance(shared: Any, chains: Chains, name: str, may_move: bool, tuning: Tuning) -> Advanced:
+def _advance(
+    shared: tuple[Couplings, Plan], chains: Chains, name: str, may_move: bool, tuning: Tuning
+) -> Advanced:
     net, plan = shared
     if name == "scan":
         return scan.advance(net, plan, chains)

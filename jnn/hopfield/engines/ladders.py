@@ -1,6 +1,6 @@
 """The swaps of parallel tempering, for the two engines that are written in JAX."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jnn.hopfield import noise
-from jnn.hopfield.engines.plans import Chains, Plan, Swaps
+from jnn.hopfield.engines.plans import Advanced, Chains, Plan, Swaps
 from jnn.hopfield.nets.base import Couplings, States
 
 
@@ -45,10 +45,10 @@ def swapped(
     return states[source], Ladders(energy[source], swaps)
 
 
-def by_ladder(chains: Any, rungs: int) -> Any:
+def by_ladder[T: (Chains, Advanced)](chains: T, rungs: int) -> T:
     """Arrays with a row for each chain, as (ladders, rungs, ...)."""
     return jax.tree.map(lambda a: a.reshape(len(a) // rungs, rungs, *a.shape[1:]), chains)
 
 
-def by_chain(ladders: Any) -> Any:
+def by_chain[T: (Chains, Advanced)](ladders: T) -> T:
     return jax.tree.map(lambda a: a.reshape(a.shape[0] * a.shape[1], *a.shape[2:]), ladders)

@@ -86,14 +86,15 @@ def advance(sweeps: Sweeps, net: Any, plan: Plan, chains: Chains) -> Advanced:
         report = sweeps.fields(now.states) if plan.wants_fields else now.states  # type: ignore[misc]
         return now, (bits.pack(report < 0) if plan.packs_states else report, energy)
 
-    valid, states = net.is_state(chains.states), chains.states
+    states = jnp.asarray(chains.states)
+    valid = net.is_state(states)
     watched = states if may_cycle(net, plan) else None
     zeros = jnp.zeros(len(states), jnp.int32)
     first = jnp.asarray(plan.first_sweep, jnp.int32)
     start = _Progress(first, states, watched, zeros, zeros + ~valid * INVALID)
     if chains.swaps is not None:
         start = start._replace(ladders=Ladders(net.scaled_energy(states), chains.swaps))
-    end, by_stop = lax.scan(until, start, plan.stops)
+    end, by_stop = lax.scan(until, start, jnp.asarray(plan.stops))
     states, energy = (jnp.where(valid[:, None, None], a.swapaxes(0, 1), np.nan) for a in by_stop)
     states = by_stop[0].swapaxes(0, 1) if plan.packs_states else states
     return Advanced(states, energy, end.sweeps, end.outcomes, end.ladders and end.ladders.swaps)

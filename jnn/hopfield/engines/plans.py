@@ -1,13 +1,14 @@
 """What a dynamics asks of an engine, and what it gets back."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int, UInt32
+from jaxtyping import Bool, Float, Int, UInt32
 
-from jnn.core.arrays import namespace
+from jnn.core.arrays import AnyArray, namespace
 from jnn.core.pytrees import Record, static
 from jnn.hopfield import bits
+from jnn.hopfield.nets.base import Energy
 
 RUNNING, CONVERGED, CYCLED, INVALID = range(4)
 """The outcomes of a chain. One that starts from anything but a state of the net is invalid."""
@@ -20,7 +21,7 @@ class Plan(Record):
     same noise as in one.
     """
 
-    stops: Int[Array, " stops"]
+    stops: Int[AnyArray, " stops"]
     """The numbers of sweeps after which to report the chains, in rising order."""
     update: str | None = static(default="sequential")
     """One of a net's `updates`, or `"grouped"`: in the order of the net's `groups`, if any.
@@ -29,10 +30,10 @@ class Plan(Record):
     """
     rule: str | None = static(default=None)
     """`"glauber"` or `"metropolis"`. Without one, a chain stops when it converges or cycles."""
-    seed: UInt32[Array, " 2"] | None = None
-    cooling: Float[Array, " sweeps"] | None = None
+    seed: UInt32[AnyArray, " 2"] | None = None
+    cooling: Float[AnyArray, " sweeps"] | None = None
     """A factor on the temperatures for each sweep."""
-    first_sweep: Any = np.int32(0)
+    first_sweep: np.int32 | AnyArray = np.int32(0)
     wants_energy: bool = static(default=True)
     wants_fields: bool = static(default=False)
     """Whether to report the scaled local fields in place of the states."""
@@ -40,7 +41,7 @@ class Plan(Record):
     """If the chains are one device's share, the number on all devices."""
     packs_states: bool = static(default=False)
     """Whether to report the states as rows of `bits`, which take 32 times less memory."""
-    gaps: Float[Array, " rungs"] | None = None
+    gaps: Float[AnyArray, " rungs"] | None = None
     """For parallel tempering, 1/T of each rung less that of the next. The last is not used.
 
     The chains then form ladders, one after another. After an even sweep each even rung offers to
@@ -56,15 +57,15 @@ class Plan(Record):
 class Swaps(NamedTuple):
     """What parallel tempering counts for each chain."""
 
-    accepted: Int[Array, " chains"]
+    accepted: Int[AnyArray, " chains"]
     """Swaps with the next rung."""
-    from_last: Int[Array, " chains"]
+    from_last: Int[AnyArray, " chains"]
     """1 if its state has been on the last rung since it was on the first."""
-    trips: Int[Array, " chains"]
+    trips: Int[AnyArray, " chains"]
     """For a first rung, how many such states have reached it."""
 
 
-def may_cycle(net: Any, plan: Plan) -> bool:
+def may_cycle(net: Energy, plan: Plan) -> bool:
     """Whether chains are to be watched for a return to an earlier state.
 
     With an energy, that is the state of two sweeps before. A directed net's cycle may have any
@@ -75,11 +76,11 @@ def may_cycle(net: Any, plan: Plan) -> bool:
 
 
 class Chains(NamedTuple):
-    states: Float[Array, "chains units"]
-    clamp: Bool[Array, "chains units"] | None = None
-    numbers: UInt32[Array, " chains"] | None = None
+    states: Float[AnyArray, "chains units"]
+    clamp: Bool[AnyArray, "chains units"] | None = None
+    numbers: UInt32[AnyArray, " chains"] | None = None
     """With a rule, what tells the noise of each chain apart."""
-    temperatures: Float[Array, " chains"] | None = None
+    temperatures: Float[AnyArray, " chains"] | None = None
     swaps: Swaps | None = None
     """With `gaps`, the counts so far."""
 
@@ -87,19 +88,19 @@ class Chains(NamedTuple):
 class Advanced(NamedTuple):
     """An invalid chain has NaN for its energies and, unless they are packed, its states."""
 
-    states: Float[Array, "chains stops units"]
-    scaled_energy: Float[Array, "chains stops 2"]
-    sweeps: Int[Array, " chains"]
+    states: Float[AnyArray, "chains stops units"]
+    scaled_energy: Float[AnyArray, "chains stops 2"]
+    sweeps: Int[AnyArray, " chains"]
     """Without a rule, those made, counting the one that showed the outcome."""
-    outcomes: Int[Array, " chains"]
+    outcomes: Int[AnyArray, " chains"]
     swaps: Swaps | None = None
 
-    def defects(self) -> Float[Array, " chains"]:
+    def defects(self) -> Float[AnyArray, " chains"]:
         """NaN for an invalid chain, and 0 for the others."""
         xp = namespace(self.outcomes)
         return xp.where(self.outcomes == INVALID, np.float32(np.nan), np.float32(0))
 
-    def words(self) -> UInt32[Array, "chains stops words"]:
+    def words(self) -> UInt32[AnyArray, "chains stops words"]:
         """The states, packed."""
         if self.states.dtype == np.uint32:
             return self.states
@@ -107,7 +108,7 @@ class Advanced(NamedTuple):
         words = bits.pack(self.states.reshape(chains * stops, size) < 0)
         return words.reshape(chains, stops, words.shape[1])
 
-    def spins(self, size: int) -> Float[Array, "chains stops units"]:
+    def spins(self, size: int) -> Float[AnyArray, "chains stops units"]:
         """The states, unpacked."""
         if self.states.dtype != np.uint32:
             return self.states
@@ -115,5 +116,5 @@ class Advanced(NamedTuple):
         spins = bits.unpack(self.states.reshape(chains * stops, words), size)
         return spins.reshape(chains, stops, size) + self.defects()[:, None, None]
 
-    def last_states(self, size: int) -> Float[Array, "chains units"]:
+    def last_states(self, size: int) -> Float[AnyArray, "chains units"]:
         return self._replace(states=self.states[:, -1:]).spins(size)[:, 0]

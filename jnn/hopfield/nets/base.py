@@ -4,20 +4,24 @@ import dataclasses
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import TYPE_CHECKING, ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int, PyTree
+from numpy.typing import ArrayLike
 
+from jnn.core.arrays import AnyArray
 from jnn.core.devices import matmul, on_host
 from jnn.core.memory import require_memory
 from jnn.core.pytrees import Record, static
 from jnn.hopfield.bits import Rows
 from jnn.hopfield.exact import pair_sum
 from jnn.hopfield.states import Shape, as_rows, clamp_rows, require_spins
+from jnn.hopfield.types import Clamp, Defect, MatrixLike, Scalar
 
-Rule = str | Callable[[Any], Any]
+Rule = str | Callable[..., MatrixLike | tuple[MatrixLike, ArrayLike]]
+"""The name of a learning rule, or a function from patterns to `w` or to `(w, bias)`."""
 States = Float[Array, "... units"]
 Units = Int[Array, " block"]
 
@@ -25,13 +29,13 @@ Units = Int[Array, " block"]
 class Energy(Record, ABC):
     """A function of flat states, with any batch axes. This is all that an engine sees of a net."""
 
-    defect: Any = dataclasses.field(default=None, kw_only=True)
+    defect: Defect = dataclasses.field(default=None, kw_only=True)
     """Of a net that was made under `jit` or `vmap`: NaN if its input was invalid, or else 0."""
     is_directed = False
     """If so, the weights may be any matrix, and `scaled_energy` is no energy of the dynamics."""
 
     @property
-    def energy_scale(self) -> Any:
+    def energy_scale(self) -> Scalar:
         """The positive factor by which `scaled_energy` exceeds the energy."""
         return 1
 
@@ -55,6 +59,12 @@ class Energy(Record, ABC):
     @abstractmethod
     def is_unchanged(self, old: States, new: States) -> Bool[Array, "..."]: ...
 
+    def weights(self) -> Float[Array, "units units"]:
+        raise ValueError("this net couples more than pairs of units, so it has no weights")
+
+    def biases(self) -> Float[Array, " units"]:
+        raise NotImplementedError
+
     def pad_patterns(self, count: int) -> Self:
         """The same net in arrays sized for so many patterns, so that loads share a compilation."""
         return self
@@ -64,7 +74,7 @@ class Block(NamedTuple):
     """Some units, and the parameters that their fields need."""
 
     units: Units
-    data: Any
+    data: PyTree
 
 
 class Couplings(Energy):
@@ -77,7 +87,7 @@ class Couplings(Energy):
     size: int = static()
 
     @property
-    def field_scale(self) -> Any:
+    def field_scale(self) -> Scalar:
         """The positive factor by which `local_fields` exceed the true ones."""
         return 1
 
@@ -122,9 +132,6 @@ class Couplings(Energy):
     def is_unchanged(self, old: States, new: States) -> jax.Array:
         return (old == new).all(-1)
 
-    def weights(self) -> Float[Array, "units units"]:
-        raise ValueError("this net couples more than pairs of units, so it has no weights")
-
     def biases(self) -> Float[Array, " units"]:
         return jnp.zeros(self.size, jnp.float32)
 
@@ -165,19 +172,25 @@ class AnyNet:
     max_sweeps: ClassVar[int] = 100
     """When `recall` gives up, unless it is told otherwise."""
     shape: Shape
-    couplings: Any
+
+    if TYPE_CHECKING:  # a field of `Net`, and a property of the others
+
+        @property
+        def couplings(self) -> Energy: ...
 
     @property
     def size(self) -> int:
         """N, the number of units."""
         return math.prod(self.shape)
 
-    def flat_states(self, name: str, states: Any, clamp: Any = None) -> tuple[Any, Any, Shape]:
+    def flat_states(
+        self, name: str, states: ArrayLike, clamp: ArrayLike | None = None
+    ) -> tuple[AnyArray, Clamp, Shape]:
         """The states as float32 rows, the clamp likewise, and the batch shape."""
         rows, batch = as_rows(name, states, self.shape)
         return rows, None if clamp is None else clamp_rows(clamp, batch, self.shape), batch
 
-    def require_states(self, name: str, rows: Any, batch: Shape) -> None:
+    def require_states(self, name: str, rows: AnyArray, batch: Shape) -> None:
         """Names the first value that is not a state's, where values can be read."""
         require_spins(name, rows.reshape(batch + self.shape))
 
@@ -192,10 +205,10 @@ class RealValued(AnyNet, Energy):
         return self
 
     @abstractmethod
-    def update(self, states: States, clamp: Any) -> tuple[jax.Array, jax.Array]:
+    def update(self, states: States, clamp: Clamp) -> tuple[jax.Array, jax.Array]:
         """The states after a differentiable sweep in the default order, and their energy before."""
 
-    def sweep(self, states: States, order: Units | None, clamp: Any) -> jax.Array:
+    def sweep(self, states: States, order: Units | None, clamp: Clamp) -> jax.Array:
         """A sweep of `recall`, over the units in `order`, or without one over all at once."""
         return self.update(states, clamp)[0]
 
@@ -205,7 +218,7 @@ class RealValued(AnyNet, Energy):
     def weights(self) -> Float[Array, "units units"]:
         raise TypeError("only graded nets and nets of ±1 units have weights and biases")
 
-    def with_more_patterns(self, patterns: Any) -> Self:
+    def with_more_patterns(self, patterns: ArrayLike) -> Self:
         raise ValueError("this net was not made from patterns, and has no rule to add them by")
 
 
@@ -223,7 +236,7 @@ class Net(AnyNet, Record):
     shape: Shape = static()
     """The shape of one state."""
     rule: Rule | None = static()
-    options: tuple[tuple[str, Any], ...] = static(default=())
+    options: tuple[tuple[str, object], ...] = static(default=())
     """Keyword arguments that were passed to the learning rule."""
 
     def pad_patterns(self, count: int) -> "Net":
@@ -240,7 +253,7 @@ class Net(AnyNet, Record):
         return f"Net(shape={self.shape}, patterns={count}, rule={rule}{options})"
 
 
-def require_net(net: Any) -> None:
+def require_net(net: object) -> None:
     if not isinstance(net, AnyNet):
         raise TypeError(
             f"net must be a Hopfield net, not {type(net).__name__}; "
@@ -249,11 +262,12 @@ def require_net(net: Any) -> None:
         )
 
 
-def require_binary(net: Any, purpose: str) -> None:
+def require_binary(net: AnyNet, purpose: str) -> Net:
     require_net(net)
-    if not net.is_binary:
+    if not isinstance(net, Net):
         kind = type(net).__name__.lower()
         raise TypeError(f"{purpose} is for nets of ±1 units, and a {kind} net's are real numbers")
+    return net
 
 
 def require_energy(net: AnyNet, purpose: str) -> None:
@@ -272,7 +286,7 @@ def stored_patterns(net: Net, purpose: str) -> Rows:
     return on_host(net.packed_patterns)
 
 
-def weights(net: Net) -> Float[Array, "units units"]:
+def weights(net: AnyNet) -> Float[Array, "units units"]:
     """The w of E = −½ sᵀws − biasᵀs. Only this call builds all N×N weights.
 
     Args:
@@ -292,11 +306,11 @@ def weights(net: Net) -> Float[Array, "units units"]:
 
 
 @jax.jit
-def _weights(couplings: Couplings) -> jax.Array:
+def _weights(couplings: Energy) -> jax.Array:
     return couplings.weights()
 
 
-def biases(net: Net) -> Float[Array, " units"]:
+def biases(net: AnyNet) -> Float[Array, " units"]:
     """The bias of E = −½ sᵀws − biasᵀs.
 
     Args:
@@ -314,7 +328,7 @@ def biases(net: Net) -> Float[Array, " units"]:
     return with_defect(net.couplings.biases(), net.couplings.defect)
 
 
-def with_defect(values: Any, defect: Any) -> Any:
+def with_defect[T: (jax.Array, AnyArray)](values: T, defect: Defect) -> T:
     return values if defect is None else values + defect
 
 

@@ -1,25 +1,24 @@
 """How close two different patterns of real numbers come."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jnn.core.arrays import namespace
+from jnn.core.arrays import AnyArray
+from jnn.hopfield.types import Scalar
 
 _ALL_PAIRS = 2048
 _VALUES_AT_ONCE = 2**20
 
 
-def closest_pair(points: Any) -> tuple[Any, Any]:
+def closest_pair(points: AnyArray) -> tuple[Scalar, Scalar]:
     """A squared distance that no two different rows undercut, and the least one that was found.
 
     Both are 1 if all rows are the same. Up to 2,048 rows, and under tracing, all pairs are
     searched, and the two are equal.
     """
-    if namespace(points) is jnp:
+    if isinstance(points, jax.Array):
         return (_least_positive(lax.map(lambda row: _closest_to(row, points), points)),) * 2
     points = points[_distinct_rows(points)]
     if len(points) < 2:
@@ -44,7 +43,7 @@ def _least_positive(squares: jax.Array) -> jax.Array:
     return jnp.where(squares.min() < np.inf, squares.min(), 1)
 
 
-def _distinct_rows(points: np.ndarray) -> Any:
+def _distinct_rows(points: np.ndarray) -> slice | np.ndarray:
     """An index that leaves out repeats."""
     factors = np.random.default_rng(0).integers(2**63, size=points.shape[1], dtype=np.uint64)
     parts = [(some + 0).view(np.uint32) @ (2 * factors + 1) for some in _parts(points)]

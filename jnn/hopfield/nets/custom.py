@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import PyTree
+from numpy.typing import ArrayLike
 
 from jnn.core.arrays import jax_ready
 from jnn.core.checks import require_count, require_finite
@@ -18,8 +19,8 @@ from jnn.hopfield.states import Shape
 class CustomEnergy(Couplings):
     """A local field takes two evaluations of the whole energy."""
 
-    params: Any
-    function: Callable[[Any, jax.Array], jax.Array] = static()
+    params: PyTree
+    function: Callable[[PyTree, jax.Array], jax.Array] = static()
     shape: Shape = static()
 
     def local_fields(self, block: Block, summary: jax.Array, own: jax.Array) -> jax.Array:
@@ -42,7 +43,7 @@ class CustomEnergy(Couplings):
 
 
 def from_energy(
-    energy: Callable[[Any, jax.Array], jax.Array], params: Any, shape: int | Sequence[int]
+    energy: Callable[[PyTree, jax.Array], jax.Array], params: PyTree, shape: int | Sequence[int]
 ) -> Net:
     """The net of ±1 units with any energy E(s) = energy(params, s).
 
@@ -70,7 +71,7 @@ def from_energy(
     for length in shape:
         require_count("each length in shape", length)
 
-    def checked(leaf: Any) -> jax.Array:
+    def checked(leaf: ArrayLike) -> jax.Array:
         leaf = jax_ready("params", leaf)
         require_finite("params", leaf)
         return jnp.array(leaf)

@@ -1,7 +1,6 @@
 """Dense memories, whose energy −Σ F(ξ·s) grows faster than a square."""
 
 from abc import abstractmethod
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +8,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Int
 
-from jnn.core.arrays import namespace
+from jnn.core.arrays import AnyArray, namespace
 from jnn.core.devices import matmul
 from jnn.core.pytrees import static
 from jnn.hopfield.exact import EXACT
@@ -25,7 +24,7 @@ class Interacting(ByOverlaps):
     """E = −Σ F(m), where F takes one value for each of the N + 1 overlaps that there are."""
 
     @abstractmethod
-    def values_and_slopes(self) -> tuple[Any, Any]:
+    def values_and_slopes(self) -> tuple[AnyArray, AnyArray]:
         """F and its derivative at m = −N, −N + 2, …, N, as float32 terms of the scaled energy."""
 
     @abstractmethod
@@ -42,7 +41,9 @@ class Interacting(ByOverlaps):
     def _places(self, m: jax.Array) -> jax.Array:
         return (m.astype(jnp.int32) + self.size) >> 1
 
-    def _gains(self, block: Block, own: jax.Array, below: Any, above: Any) -> tuple[Any, Any]:
+    def _gains(
+        self, block: Block, own: jax.Array, below: jax.Array, above: jax.Array
+    ) -> tuple[jax.Array, jax.Array]:
         """2(ΣF at sᵢ = +1, less ΣF at sᵢ = −1), and the size of its terms, for its rounding.
 
         A flip costs below = F(m) − F(m − 2) for a pattern that the unit agrees with, and gains
@@ -65,7 +66,7 @@ class Polynomial(Interacting):
         n, size = self.degree, self.size
         return float(n * size ** (n - 1)) if size**n < 2**90 else 1.0
 
-    def values_and_slopes(self) -> tuple[np.ndarray, np.ndarray]:
+    def values_and_slopes(self) -> tuple[AnyArray, AnyArray]:
         n, x = self.degree, self._clipped(np.arange(-self.size, self.size + 1, 2) / self.size)
         values = x**n * (self.energy_scale * self.size / n)
         values = values.round() if self.energy_scale > 1 else values
@@ -103,18 +104,18 @@ class Polynomial(Interacting):
         gains = lax.cond((abs(gains) < rounding).any(), exactly, lambda: gains)
         return gains * (1 / (4 * n * self.size ** (n - 1)))
 
-    def _rises_at(self, m: jax.Array, per_unit: Any) -> tuple[jax.Array, jax.Array]:
+    def _rises_at(self, m: jax.Array, per_unit: jax.Array | int) -> tuple[jax.Array, jax.Array]:
         return self._rise(m, m - 2, per_unit), self._rise(m + 2, m, per_unit)
 
-    def _rise(self, high: Any, low: Any, per_unit: Any) -> Any:
+    def _rise[T: (jax.Array, np.ndarray)](self, high: T, low: T, per_unit: T | int) -> T:
         high, low = self._clipped(high), self._clipped(low)
         return (high - low) * _slope(high * per_unit, low * per_unit, self.degree)
 
-    def _clipped(self, m: Any) -> Any:
+    def _clipped[T: (jax.Array, np.ndarray)](self, m: T) -> T:
         return namespace(m).maximum(m, 0) if self.rectified else m
 
 
-def _slope(a: Any, b: Any, n: int) -> Any:
+def _slope(a: AnyArray, b: AnyArray, n: int) -> AnyArray | int:
     """(aⁿ − bⁿ)/(a − b), with no subtraction to lose digits in."""
     if n == 1:
         return 1
@@ -131,7 +132,7 @@ class Tabulated(Interacting):
     """With `exponents`, the rises of F from one overlap to the next, beyond float32's range."""
     exponents: Int[Array, " units+2"]
 
-    def values_and_slopes(self) -> tuple[Any, Any]:
+    def values_and_slopes(self) -> tuple[AnyArray, AnyArray]:
         return self.values, namespace(self.values).gradient(self.values, 2.0)
 
     def rises(self) -> tuple[np.ndarray, float, float]:

@@ -2,21 +2,29 @@
 
 import dataclasses
 import math
+from collections.abc import Callable
 from types import ModuleType
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import scipy.sparse
+from jaxtyping import Bool
+from numpy.typing import ArrayLike
 
+from jnn.core.arrays import AnyArray, namespace
 from jnn.core.checks import host_or_traced, real_array, require_choice, require_finite
 from jnn.core.memory import require_memory
 from jnn.hopfield.exact import EXACT, as_pair
 from jnn.hopfield.nets.base import Net
-from jnn.hopfield.nets.matrix import Explicit, Matrix
+from jnn.hopfield.nets.matrix import Matrix
 from jnn.hopfield.nets.sparse import Sparse, structure_of
 from jnn.hopfield.states import Shape, defect_unless
+from jnn.hopfield.types import MatrixLike, Scalar
+
+type Weights = AnyArray | scipy.sparse.csr_array
+"""A checked square matrix, which may be traced."""
+type HostWeights = np.ndarray | scipy.sparse.csr_array
 
 _ROUNDING = 4 * float(np.finfo(np.float32).eps)
 _ASYMMETRY = 1e-5
@@ -25,8 +33,8 @@ _TINY, _NEGLIGIBLE = 1e-25, 2.0**-36
 
 
 def from_weights(
-    w: Any,
-    bias: Any = None,
+    w: MatrixLike,
+    bias: ArrayLike | None = None,
     shape: Shape | None = None,
     *,
     directed: bool = False,
@@ -69,17 +77,17 @@ def from_weights(
     return Net(couplings, None, shape, None)
 
 
-def _with_binary_energy(net: Any) -> Explicit:
+def _with_binary_energy(net: Matrix | Sparse) -> Matrix | Sparse:
     """From four times the weights for ±1 units. The energy is 0 where all units are off."""
     xp, (planes, biases, divisor) = host_or_traced(net.planes, net.bias_planes, net.divisor)
     if xp is np:
-        constant = as_pair(planes.sum(dtype=float) - 2 * biases.sum(dtype=float))
+        constant: AnyArray = as_pair(planes.sum(dtype=float) - 2 * biases.sum(dtype=float))
     else:
-        constant = -net.scaled_energy(np.full((1, net.size), -1, np.float32))[0]
+        constant = -net.scaled_energy(jnp.full((1, net.size), -1, np.float32))[0]
     return dataclasses.replace(net, divisor=jax.device_put(4 * divisor), constant=constant)
 
 
-def as_square(name: str, w: Any) -> Any:
+def as_square(name: str, w: MatrixLike) -> Weights:
     """`w` as an array or a CSR array, checked for its shape and values."""
     if scipy.sparse.issparse(w):
         w = scipy.sparse.csr_array(w, copy=True)
@@ -94,8 +102,8 @@ def as_square(name: str, w: Any) -> Any:
 
 
 def checked_matrix(
-    name: str, w: Any, bias: Any, directed: bool = False, binary: bool = False
-) -> Explicit:
+    name: str, w: MatrixLike, bias: ArrayLike | None, directed: bool = False, binary: bool = False
+) -> Matrix | Sparse:
     """If `binary`, the arguments are for 0/1 units, and the result is four times too strong."""
     w = as_square(name, w)
     size = w.shape[0]
@@ -125,7 +133,9 @@ def checked_matrix(
     return Matrix(size, biases, divisor, planes, defect=defect, is_directed=directed)
 
 
-def _sparse(name: str, w: Any, bias: np.ndarray, directed: bool, binary: bool) -> Sparse:
+def _sparse(
+    name: str, w: scipy.sparse.csr_array, bias: np.ndarray, directed: bool, binary: bool
+) -> Sparse:
     size = w.shape[0]
     if not directed:
         _require_symmetric_and_hollow(name, w)
@@ -150,7 +160,12 @@ def _sparse(name: str, w: Any, bias: np.ndarray, directed: bool, binary: bool) -
 
 
 def _in_planes(
-    name: str, xp: ModuleType, w: Any, bias: Any, binary: bool, by_unit: Any
+    name: str,
+    xp: ModuleType,
+    w: AnyArray,
+    bias: AnyArray,
+    binary: bool,
+    by_unit: Callable[[AnyArray], AnyArray],
 ) -> list[jax.Array]:
     """Planes of weights and of biases that add exactly, and their divisor.
 
@@ -165,7 +180,7 @@ def _in_planes(
     if binary:  # only now, when sums of weights such as k/N are exact
         bias = by_unit(w.sum(1, dtype=xp.result_type(float))) + 2 * bias
 
-    reach = _constant(xp, (by_unit(abs(w.astype(np.float32)).sum(1)) + abs(bias)).max())
+    reach = _constant(xp, (by_unit(xp.abs(w.astype(np.float32)).sum(1)) + xp.abs(bias)).max())
     if xp is np and reach < EXACT // 2:
         planes, biases = w[None], bias[None]
     else:
@@ -180,74 +195,76 @@ def _in_planes(
     return [jax.device_put(xp.array(a, np.float32)) for a in (planes, biases, divisor)]
 
 
-def require_not_tiny(name: str, w: Any, bias: Any) -> None:
-    if 0 < (largest := max(w.max(), -w.min(), abs(bias).max())) < _TINY:
+def require_not_tiny(name: str, w: Weights, bias: AnyArray) -> None:
+    if 0 < (largest := max(w.max(), -w.min(), np.abs(bias).max())) < _TINY:
         raise ValueError(
             f"{name} holds nothing above {largest:.3g}, which is too small for float32; "
             "multiply it by a common factor"
         )
 
 
-def require_symmetric(name: str, w: Any, fix: str) -> None:
+def require_symmetric(name: str, w: HostWeights, fix: str) -> None:
     gaps = abs(w - w.T)
     i, j = np.unravel_index(gaps.argmax(), w.shape)
-    if gaps[i, j] and _beyond_rounding(gaps[i, j], _entries(w)):
+    if gaps[i, j] and _beyond_rounding(gaps[i, j], entries_of(w)):
         raise ValueError(
             f"{name} must be symmetric to have an energy, but [{i}, {j}] is {w[i, j]} and "
             f"[{j}, {i}] is {w[j, i]}; {fix}"
         )
 
 
-def _entries(w: Any) -> np.ndarray:
-    return w.data if scipy.sparse.issparse(w) else w
+def entries_of(w: HostWeights) -> np.ndarray:
+    return w if isinstance(w, np.ndarray) else w.data
 
 
-def _require_symmetric_and_hollow(name: str, w: Any) -> None:
+def _require_symmetric_and_hollow(name: str, w: HostWeights) -> None:
     require_symmetric(name, w, "use (w + w.T) / 2, or from_weights(w, directed=True)")
     i = abs(w.diagonal()).argmax()
-    if w[i, i] and _beyond_rounding(abs(w[i, i]), _entries(w)):
+    if w[i, i] and _beyond_rounding(abs(w[i, i]), entries_of(w)):
         raise ValueError(
             f"{name} must have a zero diagonal, but [{i}, {i}] is {w[i, i]}; "
             "use w - np.diag(np.diag(w)), or from_weights(w, directed=True)"
         )
 
 
-def _beyond_rounding(gap: Any, entries: Any) -> Any:
-    return (gap > 0) & ((gap > _ASYMMETRY * abs(entries).max()) | _is_whole(entries))
+def _beyond_rounding(gap: Scalar, entries: AnyArray) -> Bool[AnyArray, ""]:
+    return (gap > 0) & (
+        (gap > _ASYMMETRY * namespace(entries).abs(entries).max()) | _is_whole(entries)
+    )
 
 
-def _common_divisor(xp: ModuleType, w: Any, bias: Any) -> Any:
+def _common_divisor(xp: ModuleType, w: AnyArray, bias: AnyArray) -> AnyArray:
     """The d that makes d·w whole, if it is 1, N or 1/(the smallest weight); otherwise 1.
 
     With weights such as k/N, rounding would decide the fields that should be exactly zero.
     """
-    magnitudes = abs(w)
+    magnitudes = xp.abs(w)
     largest = magnitudes.max()
     smallest = xp.where(magnitudes > largest / EXACT, magnitudes, largest + (largest == 0)).min()
     sample = w[xp.argsort(magnitudes.max(1))[-16:]]  # a wrong guess only scales the weights
     divisor = xp.ones((), w.dtype)
     # Weights that are negligible beside the biases would scale those out of range.
-    smallest = xp.where(smallest > _NEGLIGIBLE * abs(bias).max() + _TINY / EXACT, smallest, 1)
+    smallest = xp.where(smallest > _NEGLIGIBLE * xp.abs(bias).max() + _TINY / EXACT, smallest, 1)
     for candidate in (1 / smallest, len(bias), 1):
         scaled = _snapped(xp, sample * candidate)
         divisor = xp.where((scaled == xp.round(scaled)).all(), candidate, divisor)
     return divisor
 
 
-def _snapped(xp: ModuleType, values: Any) -> Any:
+def _snapped(xp: ModuleType, values: AnyArray) -> AnyArray:
     """`values`, with those that are whole but for rounding made whole."""
     gap = _constant(xp, xp.round(values) - values)
-    return values + xp.where(abs(gap) <= _ROUNDING * abs(values), gap, 0)
+    return values + xp.where(abs(gap) <= _ROUNDING * xp.abs(values), gap, 0)
 
 
-def _split(xp: ModuleType, values: Any, grid: Any) -> Any:
+def _split(xp: ModuleType, values: AnyArray, grid: Scalar) -> AnyArray:
     coarse = _constant(xp, xp.round(values / grid) * grid).astype(values.dtype)
     return xp.stack([coarse.astype(np.float32), (values - coarse).astype(np.float32)])
 
 
-def _constant(xp: ModuleType, value: Any) -> Any:
+def _constant[T](xp: ModuleType, value: T) -> T:
     return value if xp is np else jax.lax.stop_gradient(value)
 
 
-def _is_whole(w: Any) -> Any:
+def _is_whole(w: Weights) -> Bool[AnyArray, ""]:
     return (w == w.round()).all()

@@ -2,18 +2,16 @@
 
 import math
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-import scipy.sparse
 from jax import lax
-from jax.typing import ArrayLike
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Float
+from numpy.typing import ArrayLike
 
+from jnn.core.arrays import AnyArray, namespace
 from jnn.core.checks import (
-    AnyArray,
     host_or_traced,
     is_concrete,
     known_true,
@@ -29,8 +27,7 @@ from jnn.hopfield.nets.base import AnyNet, RealValued, States, Units
 from jnn.hopfield.nets.from_weights import as_square
 from jnn.hopfield.nets.graded_units import descend, energy_terms, response, unrest
 from jnn.hopfield.states import Shape, defect_unless
-
-Clamp = Bool[Array, "chains units"] | None
+from jnn.hopfield.types import Clamp, Defect, MatrixLike, Scalar
 
 _TOLERANCE = 1e-5
 """A unit is at rest when it is this close to its response."""
@@ -122,11 +119,11 @@ class Graded(RealValued):
 
 
 def graded(
-    w: ArrayLike | scipy.sparse.sparray,
+    w: MatrixLike,
     bias: ArrayLike | None = None,
-    gain: ArrayLike = 1.0,
+    gain: Scalar = 1.0,
     *,
-    step: ArrayLike | None = None,
+    step: Scalar | None = None,
     shape: Shape | None = None,
 ) -> Graded:
     """The net du/dt = −u + ws + bias, with the states s = tanh(gain · u) (Hopfield 1984).
@@ -169,7 +166,7 @@ def graded(
     if step is not None:
         require_positive("step", real_array("step", step))
 
-    w = w.toarray() if scipy.sparse.issparse(w) else w
+    w = w if isinstance(w, AnyArray) else w.toarray()
     has_diagonal = not is_concrete(w) or bool(np.diagonal(w).any())
     # Whatever is not traced stays in NumPy, so that its faults are refused even under `jit`.
     w, bias, gain, length = (
@@ -179,14 +176,15 @@ def graded(
     defect = _checked(w, bias, gain, length)
     xp, (w, bias, gain, length) = host_or_traced(w / 2 + w.T / 2, bias, gain, length)
     arrays = w, xp.broadcast_to(bias.ravel(), (size,)), gain, length
-    w, bias, gain, length = (jax.device_put(xp.array(a, np.float32)) for a in arrays)
-    step = None if step is None else length
-    return Graded(w, bias, gain, step, shape, has_diagonal, defect=defect)
+    own = [jax.device_put(xp.array(a, np.float32)) for a in arrays]
+    euler_step = None if step is None else own[3]
+    return Graded(own[0], own[1], own[2], euler_step, shape, has_diagonal, defect=defect)
 
 
-def _checked(w: Any, bias: Any, gain: Any, step: Any) -> jax.Array | None:
+def _checked(w: AnyArray, bias: AnyArray, gain: AnyArray, step: AnyArray) -> Defect:
     """Refuses what it can, and returns the net's `defect` for what tracing hides."""
-    gaps, largest = abs(w - w.T), abs(w).max()
+    xp = namespace(w)
+    gaps, largest = xp.abs(w - w.T), xp.abs(w).max()
     is_symmetric = gaps.max() <= _ASYMMETRY * largest
     if known_true(~is_symmetric):
         i, j = np.unravel_index(gaps.argmax(), w.shape)
@@ -196,7 +194,8 @@ def _checked(w: Any, bias: Any, gain: Any, step: Any) -> jax.Array | None:
         )
     limits = {
         "w beyond 1e15 overflows float32; scale it down": largest <= _LARGEST,
-        "bias beyond 1e15 overflows float32; scale it down": abs(bias).max() <= _LARGEST,
+        "bias beyond 1e15 overflows float32; scale it down": namespace(bias).abs(bias).max()
+        <= _LARGEST,
         "gain must be from 1e-15 to 1e15; for ±1 units use hopfield.from_weights": (
             (gain >= 1 / _LARGEST) & (gain <= _LARGEST)
         ),

@@ -10,6 +10,8 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
+from jnn.hopfield.types import Clamp
+
 _SATURATED = 5.0
 """Beyond this gain · u, a float32 state no longer tells u well enough to take small steps."""
 
@@ -47,7 +49,7 @@ def descend(
     *,
     within: Callable[[Array], Array] | None = None,
     step: ArrayLike | None = None,
-    clamp: Array | None = None,
+    clamp: Clamp = None,
 ) -> Array:
     """Moves a group of units at once, in a way that cannot raise the energy.
 

@@ -1,13 +1,14 @@
 """Nets that are held as their patterns, with no N×N matrix."""
 
 import dataclasses
-from typing import Any, Self
+from typing import Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Int, UInt32
+from jaxtyping import Int, UInt32
 
+from jnn.core.arrays import AnyArray
 from jnn.hopfield import bits
 from jnn.hopfield.exact import EXACT, divide, in_digits, small_product, whole_product
 from jnn.hopfield.nets.base import Block, Couplings, Pairwise, States, Units, hollow
@@ -16,8 +17,8 @@ from jnn.hopfield.nets.base import Block, Couplings, Pairwise, States, Units, ho
 class ByOverlaps(Couplings):
     """An energy that depends on the overlaps m = Ξs alone, which are the summary."""
 
-    patterns: UInt32[Array, "words patterns"]
-    count: Int[Array, ""] | None = dataclasses.field(default=None, kw_only=True)
+    patterns: UInt32[AnyArray, "words patterns"]
+    count: Int[AnyArray, ""] | None = dataclasses.field(default=None, kw_only=True)
     """The number of real patterns, if later columns are padding."""
 
     @property
@@ -25,7 +26,7 @@ class ByOverlaps(Couplings):
         return self.patterns.shape[1]
 
     @property
-    def stored(self) -> Any:
+    def stored(self) -> int | AnyArray:
         return self.summary_size if self.count is None else self.count
 
     def summarize(self, states: States) -> jax.Array:
@@ -42,7 +43,9 @@ class ByOverlaps(Couplings):
 
     def pad_patterns(self, count: int) -> Self:
         padded = np.pad(self.patterns, ((0, 0), (0, count - self.summary_size)))
-        return dataclasses.replace(self, patterns=padded, count=np.int32(self.summary_size))
+        return dataclasses.replace(
+            self, patterns=padded, count=np.array(self.summary_size, np.int32)
+        )
 
     def without_padding(self, by_pattern: jax.Array) -> jax.Array:
         if self.count is None:

@@ -2,17 +2,22 @@
 
 import numbers
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import scipy.sparse
-from jax.typing import ArrayLike
 from jaxtyping import Bool, Float
+from numpy.typing import ArrayLike
 
 from jnn.core.checks import real_array
 from jnn.core.pytrees import static
 from jnn.hopfield.nets.base import Net
+from jnn.hopfield.nets.from_weights import Weights
 from jnn.hopfield.states import checked_rows
+from jnn.hopfield.types import MatrixLike
+
+if TYPE_CHECKING:
+    import networkx
 
 Labels = tuple[Hashable, ...]
 
@@ -35,8 +40,8 @@ class LabelledNet(Net):
             raise ValueError(f"to_labels takes one state, such as found.best, not {batch} of them")
         return dict(zip(self.labels, (np.asarray(rows[0]) > 0).astype(int).tolist(), strict=True))
 
-    def from_labels(
-        self, bits: Mapping[Any, int]
+    def from_labels[Label: Hashable](
+        self, bits: Mapping[Label, int]
     ) -> tuple[Float[np.ndarray, " units"], Bool[np.ndarray, " units"]]:
         """`states=` and `clamp=` that hold some labels at 0 or 1. The other units start at −1."""
         units = {label: unit for unit, label in enumerate(self.labels)}
@@ -50,7 +55,9 @@ class LabelledNet(Net):
         return state, is_given
 
 
-def matrix_of_terms(terms: Mapping[Any, Any]) -> tuple[Any, Labels]:
+def matrix_of_terms[Label: Hashable](
+    terms: Mapping[tuple[Label, Label], float],
+) -> tuple[MatrixLike, Labels]:
     """Of `{(u, v): coefficient}`. Whole numbers are sorted, and other labels keep their order."""
     for pair in terms:
         if not isinstance(pair, tuple) or len(pair) != 2:
@@ -58,19 +65,19 @@ def matrix_of_terms(terms: Mapping[Any, Any]) -> tuple[Any, Labels]:
                 f"each key of q must be a pair of variables, not {pair!r}; "
                 "write a linear term as (v, v)"
             )
-    labels = list(dict.fromkeys(label for pair in terms for label in pair))
+    labels: list[Any] = list(dict.fromkeys(label for pair in terms for label in pair))
     if all(isinstance(label, numbers.Integral) for label in labels):
         labels = sorted(map(int, labels))
     entries = ((*pair, coefficient) for pair, coefficient in terms.items())
     return _matrix_of("q", labels, entries), tuple(labels)
 
 
-def is_graph(value: Any) -> bool:
+def is_graph(value: object) -> bool:
     """By its methods, so that networkx need not be installed."""
     return all(hasattr(value, name) for name in ("nodes", "edges", "is_directed"))
 
 
-def matrix_of_graph(graph: Any, weight: str | None) -> tuple[Any, Labels]:
+def matrix_of_graph(graph: "networkx.Graph", weight: str | None) -> tuple[MatrixLike, Labels]:
     """In the order of `graph.nodes`. Parallel edges add up."""
     if graph.is_directed():
         raise ValueError("the graph is directed, and a cut's is not; give graph.to_undirected()")
@@ -82,13 +89,15 @@ def matrix_of_graph(graph: Any, weight: str | None) -> tuple[Any, Labels]:
     return one_way + one_way.T, tuple(graph.nodes)
 
 
-def in_faster_form(matrix: scipy.sparse.sparray) -> Any:
+def in_faster_form(matrix: scipy.sparse.sparray) -> Weights:
     """Dense, if paying for each flip beats paying for each neighbour. Pairs are listed once."""
     size = matrix.shape[0]
     return matrix.toarray() if 2 * matrix.nnz / size > 40 + size / 20 else matrix
 
 
-def _matrix_of(name: str, labels: list[Any], entries: Iterable[tuple[Any, Any, Any]]) -> Any:
+def _matrix_of(
+    name: str, labels: Sequence[Hashable], entries: Iterable[tuple[Hashable, Hashable, float]]
+) -> Weights:
     if not labels:
         raise ValueError(f"{name} is empty; a problem needs at least one variable")
     units, listed = {label: unit for unit, label in enumerate(labels)}, list(entries)

@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import jax
 import jax.scipy.special
 import numpy as np
 import scipy.special
+from numpy.typing import ArrayLike
 
-from jnn.core.arrays import namespace
+from jnn.core.arrays import AnyArray, namespace
 from jnn.core.checks import (
     host_or_traced,
     is_concrete,
@@ -25,14 +25,15 @@ from jnn.hopfield.exact import EXACT
 from jnn.hopfield.nets.base import Net
 from jnn.hopfield.nets.sparse import Sparse, _groups_of
 from jnn.hopfield.states import Shape, defect_unless
+from jnn.hopfield.types import Seed
 
 
 def lattice(
     shape: int | Sequence[int],
-    couplings: Any = "ferro",
+    couplings: str | ArrayLike = "ferro",
     *,
     key: jax.Array | None = None,
-    bias: Any = 0.0,
+    bias: ArrayLike = 0.0,
     periodic: bool = True,
 ) -> Net:
     """The net with E = −Σ Jᵢⱼsᵢsⱼ − Σ biasᵢsᵢ, over the pairs of nearest neighbours of a lattice.
@@ -92,13 +93,13 @@ def lattice(
     return Net(Sparse(size, most_runs=1, defect=defect, **on_device(arrays)), None, shape, None)
 
 
-def _bonds(shape: Shape, couplings: Any, key: jax.Array | None) -> Any:
+def _bonds(shape: Shape, couplings: str | ArrayLike, key: jax.Array | None) -> AnyArray:
     """J for each site and axis."""
     full_shape, is_named = (*shape, len(shape)), isinstance(couplings, str)
     if is_named:
         kinds = "ferro", "bimodal", "gaussian"
         require_choice("couplings, unless it is numbers,", couplings, kinds)
-    if is_named and couplings != "ferro":
+    if isinstance(couplings, str) and couplings != "ferro":
         return _drawn(couplings, noise.seed_of(key, f"a {couplings} lattice", salt=2), shape)
     if key is not None:
         raise ValueError("key draws only 'bimodal' and 'gaussian' couplings; leave it out")
@@ -114,7 +115,7 @@ def _bonds(shape: Shape, couplings: Any, key: jax.Array | None) -> Any:
     return namespace(bonds).broadcast_to(bonds, full_shape)
 
 
-def _drawn(kind: str, seed: Any, shape: Shape) -> Any:
+def _drawn(kind: str, seed: Seed, shape: Shape) -> AnyArray:
     sites, axes = (np.arange(count, dtype=np.uint32) for count in (math.prod(shape), len(shape)))
     words = noise.random_words(seed, np.zeros(1, np.uint32), sites, axes)
     signs = 1 - 2 * (words >> 31).astype(np.float32)

@@ -1,16 +1,16 @@
 """Nets that list their weights."""
 
 import dataclasses
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jnn.core.checks import AnyArray
+from jnn.core.arrays import AnyArray
 from jnn.core.devices import matmul, on_host
 from jnn.core.pytrees import static
+from jnn.core.tags import Fields
 from jnn.hopfield.exact import as_pair, divide
 from jnn.hopfield.nets.base import Block, Pairwise, States
 
@@ -22,8 +22,8 @@ class Explicit(Pairwise):
     and a fine plane.
     """
 
-    bias_planes: Float[Array, "planes units"]
-    divisor: Float[Array, ""]
+    bias_planes: Float[AnyArray, "planes units"]
+    divisor: Float[AnyArray, ""]
     constant: Float[AnyArray, " 2"] = dataclasses.field(
         default_factory=lambda: np.zeros(2, np.float32), kw_only=True
     )
@@ -31,7 +31,7 @@ class Explicit(Pairwise):
     is_directed: bool = static(default=False, kw_only=True)
 
     @classmethod
-    def migrate(cls, fields: dict[str, Any]) -> Any:
+    def migrate(cls, fields: Fields) -> Fields:
         if "biases" in fields:
             offset, divisor = (
                 np.asarray(x, float) for x in (fields.pop("offset", 0), fields["divisor"])
@@ -41,11 +41,11 @@ class Explicit(Pairwise):
         return fields
 
     @property
-    def field_scale(self) -> Any:
+    def field_scale(self) -> AnyArray:
         return self.divisor
 
     @property
-    def energy_scale(self) -> Any:
+    def energy_scale(self) -> AnyArray:
         return 2 * on_host(self.divisor)
 
     def with_biases(self, block: Block, sums: jax.Array) -> jax.Array:

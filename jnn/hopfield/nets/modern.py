@@ -3,15 +3,16 @@
 import dataclasses
 import math
 import numbers
-from typing import Any, Self
+from typing import Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float, Int
+from numpy.typing import ArrayLike
 
-from jnn.core.arrays import namespace
+from jnn.core.arrays import AnyArray, namespace
 from jnn.core.checks import (
     host_or_traced,
     is_concrete,
@@ -34,6 +35,7 @@ from jnn.hopfield.nets.separation import (
 from jnn.hopfield.nets.similarity import unit_rows
 from jnn.hopfield.nets.softmax_update import softmax_update
 from jnn.hopfield.states import Shape, checked_patterns
+from jnn.hopfield.types import Clamp, Scalar
 
 SIMILARITIES = ("euclidean", "dot", "cosine")
 SEPARATIONS = {"softmax": None, "sparsemax": 2.0, "entmax": 1.5}
@@ -54,9 +56,9 @@ class Modern(RealValued):
     beta: Float[Array, ""]
     shape: Shape = static()
     similarity: str = static()
-    count: Any = None
+    count: Int[AnyArray, ""] | None = None
     """The number of real patterns, if later rows are padding."""
-    has_close_pairs: Any = None
+    has_close_pairs: Bool[AnyArray, ""] | None = None
     """Whether two patterns are too close for products in float32 to tell apart; None for no."""
     beta_is_default: bool = static(default=False)
     separation: str | Separation = static(default="softmax")
@@ -82,12 +84,12 @@ class Modern(RealValued):
             f"beta={self.beta}, similarity={self.similarity}{separation}{alpha})"
         )
 
-    def update(self, states: States, clamp: Any) -> tuple[jax.Array, jax.Array]:
+    def update(self, states: States, clamp: Clamp) -> tuple[jax.Array, jax.Array]:
         """The next states, and the energy of these."""
         update = softmax_update if self.separation == "softmax" else separated_update
         return update(self, states, clamp)
 
-    def with_more_patterns(self, patterns: Any) -> "Modern":
+    def with_more_patterns(self, patterns: ArrayLike) -> "Modern":
         xp, parts = host_or_traced(self.patterns, self.flat_states("patterns", patterns)[0])
         patterns = xp.concatenate(parts).reshape(-1, *self.shape)
         beta = None if self.beta_is_default else self.beta
@@ -108,23 +110,26 @@ class Modern(RealValued):
     def pad_patterns(self, count: int) -> Self:
         if callable(self.separation):
             return self  # it would see the padding
+        real = np.array(len(self.patterns), np.int32)
         padded = np.pad(self.patterns, ((0, count - len(self.patterns)), (0, 0)))
-        return dataclasses.replace(self, patterns=padded, count=np.int32(len(self.patterns)))
+        return dataclasses.replace(self, patterns=on_device(padded), count=real)
 
-    def flat_states(self, name: str, states: Any, clamp: Any = None) -> tuple[Any, Any, Shape]:
+    def flat_states(
+        self, name: str, states: ArrayLike, clamp: ArrayLike | None = None
+    ) -> tuple[AnyArray, Clamp, Shape]:
         rows, clamp, batch = super().flat_states(name, states, clamp)
         if clamp is not None:
             xp = namespace(rows, clamp)
             rows = xp.where(clamp | xp.isfinite(rows), rows, 0)  # NaN may mark what is unknown
         return rows, clamp, batch
 
-    def require_states(self, name: str, rows: Any, batch: Shape) -> None:
+    def require_states(self, name: str, rows: AnyArray, batch: Shape) -> None:
         require_finite(name, rows.reshape(batch + self.shape))
 
 
 def modern(
-    patterns: Any,
-    beta: Any = None,
+    patterns: ArrayLike,
+    beta: Scalar | None = None,
     similarity: str = "euclidean",
     separation: str | Separation = "softmax",
     *,
@@ -201,7 +206,9 @@ def _checked_alpha(separation: str | Separation, alpha: float | None, count: int
     return float(alpha)
 
 
-def _beta_and_closeness(rows: Any, origin: Any, beta: Any, similarity: str) -> tuple[Any, Any]:
+def _beta_and_closeness(
+    rows: AnyArray, origin: AnyArray, beta: Scalar | None, similarity: str
+) -> tuple[Scalar, Bool[AnyArray, ""] | None]:
     """β, and `has_close_pairs`."""
     xp = namespace(rows)
     points = unit_rows(xp, rows) if similarity == "cosine" else rows

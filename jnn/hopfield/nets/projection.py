@@ -1,14 +1,14 @@
 """The net of the pseudo-inverse rule, held as a basis of the patterns' span."""
 
 import dataclasses
-from typing import Any, Self
+from typing import Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Float
 
-from jnn.core.arrays import namespace
+from jnn.core.arrays import AnyArray, namespace
 from jnn.core.devices import matmul
 from jnn.hopfield.nets.base import Block, Pairwise, States, Units, hollow
 
@@ -16,7 +16,7 @@ from jnn.hopfield.nets.base import Block, Pairwise, States, Units, hollow
 class Projection(Pairwise):
     """w = QQᵀ less its diagonal, for the basis Q. The summary is Qᵀs."""
 
-    basis: Float[Array, "units rank"]
+    basis: Float[AnyArray, "units rank"]
 
     @property
     def summary_size(self) -> int:
@@ -38,7 +38,7 @@ class Projection(Pairwise):
         sums += own * jnp.broadcast_to(self_weights, own.shape)
         return (sums + jnp.broadcast_to(margins, own.shape))[..., None, :]
 
-    def corrections(self, diagonal: Any) -> tuple[Any, Any]:
+    def corrections(self, diagonal: AnyArray) -> tuple[AnyArray, AnyArray]:
         """For units with this diagonal of QQᵀ: a weight on their own state, and a bias.
 
         The weight cancels the diagonal. A unit without weights is one that the patterns leave

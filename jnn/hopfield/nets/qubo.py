@@ -1,19 +1,23 @@
 """Optimisation problems as nets, whose energy is the problem's own cost."""
 
 import dataclasses
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Hashable, Mapping
+from typing import TYPE_CHECKING
 
 import jax.numpy as jnp
 import numpy as np
 import scipy.sparse
 
+from jnn.core.arrays import AnyArray
 from jnn.core.checks import host_or_traced, is_concrete
 from jnn.core.devices import on_device
 from jnn.hopfield.exact import as_pair
 from jnn.hopfield.nets.from_weights import (
+    HostWeights,
+    Weights,
     as_square,
     checked_matrix,
+    entries_of,
     require_not_tiny,
     require_symmetric,
 )
@@ -24,13 +28,17 @@ from jnn.hopfield.nets.labelled import (
     matrix_of_graph,
     matrix_of_terms,
 )
+from jnn.hopfield.types import MatrixLike, Scalar
+
+if TYPE_CHECKING:
+    import networkx
 
 _EXACT_REACH = 2.0**43
 """Fields add exactly while a row's total size, times its count of weights, stays below this."""
 _MOST_DECIMALS = 4
 
 
-def from_qubo(q: Any) -> LabelledNet:
+def from_qubo[Label: Hashable](q: MatrixLike | Mapping[tuple[Label, Label], float]) -> LabelledNet:
     """The net whose energy is xᵀqx, for the bits x = (s + 1)/2.
 
     Coefficients are kept beyond float32, so that a large penalty does not round a small cost away.
@@ -59,13 +67,15 @@ def from_qubo(q: Any) -> LabelledNet:
     if is_concrete(diagonal):
         require_not_tiny("q", pairs, diagonal)
         # Biases are sums of penalties that nearly cancel in a field, and float32 would lose costs.
-        scale = _fixed_point_scale(pairs, diagonal)
+        scale = _fixed_point_scale(pairs, np.asarray(diagonal))
         pairs, diagonal = np.rint(scale * pairs), scale * diagonal
     offset = pairs.sum() / 8 + diagonal.sum() / 2
     return _net("q", -pairs, -pairs.sum(1) - 2 * diagonal, offset, labels, scale)
 
 
-def from_max_cut(adjacency: Any, weight: str | None = "weight") -> LabelledNet:
+def from_max_cut(
+    adjacency: "MatrixLike | networkx.Graph", weight: str | None = "weight"
+) -> LabelledNet:
     """The net whose energy is minus the weight of the edges between its +1 and its −1 units.
 
     Args:
@@ -94,18 +104,18 @@ def from_max_cut(adjacency: Any, weight: str | None = "weight") -> LabelledNet:
     return _net("adjacency", -2 * edges, None, -edges.sum() / 4, labels)
 
 
-def headroom(pairs: Any, diagonal: np.ndarray) -> float:
+def headroom(pairs: HostWeights, diagonal: np.ndarray) -> float:
     """The largest power of two by which a problem can be multiplied, and still add exactly."""
     reach = (abs(pairs).sum(1) + abs(diagonal)).max() * max(1, (pairs != 0).sum(1).max())
     return 2.0 ** np.floor(np.log2(_EXACT_REACH / max(reach, 1e-17)))
 
 
-def _fixed_point_scale(pairs: Any, diagonal: np.ndarray) -> float:
+def _fixed_point_scale(pairs: HostWeights, diagonal: np.ndarray) -> float:
     """A power of ten that makes the coefficients whole, or else as many bits as there is room for.
 
     The first keeps ties exact and the numbers small, which lets an engine use narrow types.
     """
-    entries = pairs.data if scipy.sparse.issparse(pairs) else pairs
+    entries = entries_of(pairs)
 
     def is_whole(scale: float) -> bool:
         scaled = (scale * values for values in (diagonal, entries))
@@ -118,7 +128,7 @@ def _fixed_point_scale(pairs: Any, diagonal: np.ndarray) -> float:
     return next((scale for scale in powers if scale <= most and is_whole(scale)), most)
 
 
-def _off_and_on_diagonal(name: str, matrix: Any) -> tuple[Any, Any]:
+def _off_and_on_diagonal(name: str, matrix: MatrixLike) -> tuple[Weights, AnyArray]:
     matrix = as_square(name, matrix)
     if scipy.sparse.issparse(matrix):
         diagonal = matrix.diagonal().astype(float)
@@ -129,7 +139,12 @@ def _off_and_on_diagonal(name: str, matrix: Any) -> tuple[Any, Any]:
 
 
 def _net(
-    name: str, four_w: Any, four_bias: Any, offset: Any, labels: Labels | None, scale: float = 1.0
+    name: str,
+    four_w: Weights,
+    four_bias: AnyArray | None,
+    offset: Scalar,
+    labels: Labels | None,
+    scale: float = 1.0,
 ) -> LabelledNet:
     """Four times the weights are whole numbers if the problem's are. All come times `scale`."""
     couplings = checked_matrix(name, four_w, four_bias)

@@ -7,7 +7,7 @@ raises it (Martins, Niculae and McNamee 2023; Santos et al. 2024).
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING
 
 import jax
 import jax.numpy as jnp
@@ -19,6 +19,10 @@ from jnn.core.checks import known_true
 from jnn.core.devices import matmul, tuning_for
 from jnn.hopfield.bits import ceil_div
 from jnn.hopfield.nets.similarity import Queries, Scores, length, unit_rows
+from jnn.hopfield.types import Clamp
+
+if TYPE_CHECKING:
+    from jnn.hopfield.nets.modern import Modern
 
 Separation = Callable[[Float[Array, " patterns"]], jax.Array]
 
@@ -93,7 +97,7 @@ def _weights_from(potential: Separation, scores: Scores) -> Scores:
     return jax.vmap(jax.grad(potential))(scores)
 
 
-def separated_update(net: Any, states: jax.Array, clamp: Any) -> tuple[jax.Array, jax.Array]:
+def separated_update(net: "Modern", states: jax.Array, clamp: Clamp) -> tuple[jax.Array, jax.Array]:
     """A `Modern` net's next states, and the energy of these.
 
     A separation needs all the scores of a state together, so it takes a few states at a time.
@@ -108,7 +112,7 @@ def separated_update(net: Any, states: jax.Array, clamp: Any) -> tuple[jax.Array
     return new.reshape(-1, net.size)[:count], energy.ravel()[:count]
 
 
-def _update(net: Any, tile: tuple[jax.Array, Any]) -> tuple[jax.Array, jax.Array]:
+def _update(net: "Modern", tile: tuple[jax.Array, Clamp]) -> tuple[jax.Array, jax.Array]:
     states, clamp = tile
     queries = Queries(net, states, clamp)
     squares, own = queries.squares(net.patterns), queries.own_energy()
@@ -122,6 +126,7 @@ def _update(net: Any, tile: tuple[jax.Array, Any]) -> tuple[jax.Array, jax.Array
         if net.count is not None:
             scores = jnp.where(jnp.arange(len(net.patterns))[None] < net.count, scores, -1e38)
         top = lax.stop_gradient(scores.max(1))  # taken out before a large β can overflow
+        assert net.alpha is not None  # only softmax has none
         weights, potential = entmax(net.beta * (scores - top[:, None]), net.alpha)
         energy = own - top - potential / net.beta
     if queries.averages_lengths:

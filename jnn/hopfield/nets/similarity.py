@@ -1,14 +1,20 @@
 """How alike a modern net finds some states and its patterns."""
 
 from collections.abc import Callable
-from typing import Any
+from types import ModuleType
+from typing import TYPE_CHECKING
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
+from jnn.core.arrays import AnyArray
 from jnn.core.devices import matmul
+from jnn.hopfield.types import ArrayT, Clamp
+
+if TYPE_CHECKING:
+    from jnn.hopfield.nets.modern import Modern
 
 Patterns = Float[Array, "patterns units"]
 Scores = Float[Array, "states patterns"]
@@ -21,7 +27,7 @@ class Queries:
     puts back into the energy.
     """
 
-    def __init__(self, net: Any, states: Float[Array, "states units"], clamp: Any) -> None:
+    def __init__(self, net: "Modern", states: Float[Array, "states units"], clamp: Clamp) -> None:
         self.net, self.states, self.by_angle = net, states, net.similarity == "cosine"
         self.known = None if clamp is None else clamp.astype(jnp.float32)
         rows = (states - net.origin[None]) * (1 if self.known is None else self.known)
@@ -58,15 +64,15 @@ class Queries:
             gaps = stored[None] - self.states[:, None]
         return -0.5 * (gaps**2 if self.known is None else gaps**2 * self.known[:, None]).sum(2)
 
-    def _either(self, if_close: Callable, otherwise: Callable, *arguments: Any) -> jax.Array:
+    def _either(self, if_close: Callable, otherwise: Callable, *arguments: AnyArray) -> jax.Array:
         if self.net.has_close_pairs is None:
             return otherwise(*arguments)
         return lax.cond(self.net.has_close_pairs, if_close, otherwise, *arguments)
 
 
-def unit_rows(xp: Any, rows: Any) -> Any:
+def unit_rows(xp: ModuleType, rows: ArrayT) -> ArrayT:
     return rows / length(xp, (rows**2).sum(1, keepdims=True))
 
 
-def length(xp: Any, squares: Any) -> Any:
+def length(xp: ModuleType, squares: ArrayT) -> ArrayT:
     return xp.sqrt(xp.maximum(squares, 1e-30))

@@ -1,7 +1,7 @@
 """The update of a modern net, in memory that does not grow with the number of patterns."""
 
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING
 
 import jax
 import jax.numpy as jnp
@@ -10,9 +10,13 @@ from jax import lax
 from jnn.core.devices import matmul, tuning_for
 from jnn.hopfield.bits import ceil_div
 from jnn.hopfield.nets.similarity import Queries, length, unit_rows
+from jnn.hopfield.types import Clamp
+
+if TYPE_CHECKING:
+    from jnn.hopfield.nets.modern import Modern
 
 
-def softmax_update(net: Any, states: jax.Array, clamp: Any) -> tuple[jax.Array, jax.Array]:
+def softmax_update(net: "Modern", states: jax.Array, clamp: Clamp) -> tuple[jax.Array, jax.Array]:
     """A `Modern` net's next states, and the energy of these. It takes a chunk at a time."""
     total, width = len(net.patterns), len(states)
     # Long patterns spend their time in the products, and short ones want their scores in cache.

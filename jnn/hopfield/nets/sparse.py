@@ -1,7 +1,7 @@
 """Nets in which each unit has few neighbours."""
 
 import itertools
-from typing import Any
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +10,7 @@ from jax import lax
 from jaxtyping import Array, Float, Int
 
 from jnn.core.pytrees import static
+from jnn.core.tags import Fields
 from jnn.hopfield.exact import divide
 from jnn.hopfield.nets.base import Block, States, Units
 from jnn.hopfield.nets.matrix import Explicit
@@ -35,7 +36,7 @@ class Sparse(Explicit):
     most_runs: int = static()
 
     @classmethod
-    def migrate(cls, fields: dict[str, Any]) -> Any:
+    def migrate(cls, fields: Fields) -> Fields:
         if "most_runs" not in fields:
             fields |= structure_of(np.asarray(fields["starts"]), np.asarray(fields["neighbours"]))
         return super().migrate(fields)
@@ -69,7 +70,9 @@ class Sparse(Explicit):
     def _owners(self) -> jax.Array:
         return jnp.searchsorted(self.starts, jnp.arange(len(self.neighbours)), "right") - 1
 
-    def _over_neighbours(self, block: Block, value_of: Any, batch: tuple[int, ...]) -> jax.Array:
+    def _over_neighbours(
+        self, block: Block, value_of: Callable[[jax.Array], jax.Array], batch: tuple[int, ...]
+    ) -> jax.Array:
         """Σⱼ wᵢⱼ value_of(j) for the units of a block: (*batch, planes, block)."""
         (first, end), neighbours = block.data, jnp.asarray(self.neighbours)
 
@@ -88,9 +91,7 @@ def _weighted(values: Float[Array, "... runs length"], planes: jax.Array) -> jax
     return (values * jnp.expand_dims(planes, range(values.ndim - 3))).sum(-1)
 
 
-def structure_of(
-    starts: np.ndarray, neighbours: np.ndarray, directed: bool = False
-) -> dict[str, Any]:
+def structure_of(starts: np.ndarray, neighbours: np.ndarray, directed: bool = False) -> Fields:
     """The fields of a `Sparse` that follow from its graph."""
     groups = None if directed else _groups_of(_greedy_colours(starts, neighbours))
     return {"colour_groups": groups, "most_runs": int(np.diff(starts).max())}

@@ -1,25 +1,25 @@
 """Learning rules that look at what the net already does. Each gives the N×N weights."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
+from jnn.core.arrays import AnyArray
 from jnn.core.checks import host_or_traced
-from jnn.core.devices import matmul
+from jnn.core.devices import matmul, on_device
 from jnn.hopfield.nets.base import hollow
+from jnn.hopfield.types import Scalar
 
 Weights = Float[Array, "units units"]
 _AT_ONCE = 64
 
 
-def storkey(patterns: Float[Array, "patterns units"]) -> Weights:
+def storkey(patterns: Float[AnyArray, "patterns units"]) -> Weights:
     """For each ξ in turn, wᵢⱼ += (ξᵢξⱼ − ξᵢhⱼᵢ − hᵢⱼξⱼ)/N, with hᵢⱼ = Σ wᵢₖξₖ over k ≠ i, j."""
     groups = _filled(patterns, _AT_ONCE).reshape(-1, _AT_ONCE, patterns.shape[1])
-    w: Any = np.zeros((patterns.shape[1],) * 2, np.float32)
+    w = on_device(np.zeros((patterns.shape[1],) * 2, np.float32))
     for group in groups:  # not a scan, so that any number of patterns shares one compilation
         w = _storkey_group(w, group)
     return w
@@ -45,7 +45,9 @@ def _storkey_group(w: Weights, patterns: jax.Array) -> Weights:
     return hollow(growth[-1] * (w + (change + change.T)))
 
 
-def perceptron(patterns: Float[Array, "patterns units"], margin: float, max_epochs: int) -> Weights:
+def perceptron(
+    patterns: Float[AnyArray, "patterns units"], margin: Scalar, max_epochs: int
+) -> Weights:
     """Raises every stability ξᵢhᵢ/‖wᵢ‖ above `margin` (Gardner 1988), keeping w symmetric."""
     return _perceptron(padded_to_a_power_of_two(patterns), margin, max_epochs)
 
@@ -82,12 +84,12 @@ def _perceptron(patterns: jax.Array, margin: jax.Array, max_epochs: jax.Array) -
     )[0]
 
 
-def padded_to_a_power_of_two(patterns: jax.Array) -> jax.Array:
+def padded_to_a_power_of_two(patterns: AnyArray) -> AnyArray:
     """Sizes that double keep a capacity curve to a few compilations."""
     return _filled(patterns, max(_AT_ONCE, 2 ** (len(patterns) - 1).bit_length()))
 
 
-def _filled(patterns: jax.Array, multiple: int) -> jax.Array:
+def _filled(patterns: AnyArray, multiple: int) -> AnyArray:
     """With rows of zeros, from which nothing is learned."""
     xp, (patterns,) = host_or_traced(patterns)
     return xp.pad(patterns, ((0, -len(patterns) % multiple), (0, 0)))

@@ -1,6 +1,6 @@
 """Minimum probability flow (Sohl-Dickstein et al. 2011) as a learning rule."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,9 +9,11 @@ import optax
 from jax import lax
 from jaxtyping import Array, Float
 
+from jnn.core.arrays import AnyArray
 from jnn.core.devices import matmul
 from jnn.hopfield.nets.base import hollow
 from jnn.hopfield.rules.iterative import padded_to_a_power_of_two
+from jnn.hopfield.types import Scalar
 
 Parameters = tuple[Float[Array, "units units"], Float[Array, " units"]]
 
@@ -25,13 +27,15 @@ _GAIN = 1e-5
 class _Search(NamedTuple):
     point: jax.Array
     """w/√2, which holds each weight twice, and a last row for the biases."""
-    memory: Any
+    memory: optax.OptState
     lowest: jax.Array
     idle: jax.Array
     steps: jax.Array
 
 
-def minimum_flow(patterns: Float[Array, "patterns units"], l2: Any, max_steps: int) -> Parameters:
+def minimum_flow(
+    patterns: Float[AnyArray, "patterns units"], l2: Scalar, max_steps: int
+) -> Parameters:
     """The w and bias that minimise K = Σ exp(−ξᵢhᵢ) + ½·l2·(½‖w‖² + ‖bias‖²), with h = wξ + bias.
 
     The sum is over all units of all patterns. Each term is the rate at which probability would
@@ -64,7 +68,7 @@ def _minimum_flow(patterns: jax.Array, l2: jax.Array, max_steps: jax.Array) -> P
             rise += l2 * rate * (0.5 * rate * squared - along)
             return ~(rise <= -1e-4 * rate * slope) & (rate > 2**-30)
 
-        rate = lax.while_loop(is_too_long, lambda rate: rate / 2, np.float32(1))
+        rate = lax.while_loop(is_too_long, lambda rate: rate / 2, jnp.float32(1))
         has_gained = flow < now.lowest * (1 - _GAIN)
         return _Search(
             jnp.where(rate > 2**-30, now.point - rate * uphill, now.point),
@@ -79,7 +83,7 @@ def _minimum_flow(patterns: jax.Array, l2: jax.Array, max_steps: jax.Array) -> P
 
     zeros, l2 = jnp.zeros((size + 1, size), jnp.float32), jnp.asarray(l2, jnp.float32)
     with jax.default_matmul_precision("highest"):
-        start = _Search(zeros, lbfgs.init(zeros), np.float32(np.inf), 0, 0)
+        start = _Search(zeros, lbfgs.init(zeros), jnp.float32(np.inf), jnp.int32(0), jnp.int32(0))
         point = lax.while_loop(goes_on, step, start).point
     # Averaging makes w symmetric to the last bit, whatever order a device rounded in.
     return (point[:-1] + point[:-1].T) * 0.5**0.5, point[-1]

@@ -1,21 +1,22 @@
 """The pseudo-inverse of some patterns: in float64 on the host, and in float32 on an accelerator."""
 
+from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Float
 
+from jnn.core.arrays import AnyArray
 from jnn.core.callbacks import numpy_callback
 from jnn.core.checks import is_concrete
 from jnn.core.devices import on_host
 
-Patterns = Float[Array, "patterns units"]
+Patterns = Float[AnyArray, "patterns units"]
 
 
-def basis_of(patterns: Patterns) -> Float[Array, "units rank"]:
+def basis_of(patterns: Patterns) -> Float[AnyArray, "units rank"]:
     """Orthonormal columns Q that span the patterns, padded with zeros, so that Ξ⁺Ξ = QQᵀ.
 
     If two patterns differ in one unit alone, no other unit says anything about it. Its true
@@ -24,23 +25,27 @@ def basis_of(patterns: Patterns) -> Float[Array, "units rank"]:
     return _run(_basis, patterns, (patterns.shape[1], min(patterns.shape)))
 
 
-def gram_inverse(patterns: Patterns) -> Float[Array, "patterns patterns"]:
+def gram_inverse(patterns: Patterns) -> Float[AnyArray, "patterns patterns"]:
     """(ΞΞᵀ)⁺."""
     return _run(_gram_inverse, patterns, (len(patterns),) * 2)
 
 
-def _run(function: Any, patterns: Any, shape: tuple[int, int]) -> Any:
+def _run(
+    function: Callable[[AnyArray], AnyArray], patterns: Patterns, shape: tuple[int, int]
+) -> AnyArray:
     if is_concrete(patterns):
         return function(np.asarray(on_host(patterns), float)).astype(np.float32)
     return _run_traced(function, patterns, shape)
 
 
 @partial(jax.jit, static_argnums=(0, 2))
-def _run_traced(function: Any, patterns: jax.Array, shape: tuple[int, int]) -> jax.Array:
+def _run_traced(
+    function: Callable[[AnyArray], AnyArray], patterns: jax.Array, shape: tuple[int, int]
+) -> AnyArray:
     def on_cpu(out: np.ndarray, patterns: np.ndarray, rows: None) -> None:
         out[...] = function(patterns.astype(float))
 
-    def elsewhere(patterns: jax.Array, rows: None) -> jax.Array:
+    def elsewhere(patterns: jax.Array, rows: None) -> AnyArray:
         with jax.default_matmul_precision("highest"):
             return function(patterns)
 
@@ -49,7 +54,7 @@ def _run_traced(function: Any, patterns: jax.Array, shape: tuple[int, int]) -> j
     )
 
 
-def _principal_axes(patterns: Any) -> tuple[Any, Any]:
+def _principal_axes(patterns: Patterns) -> tuple[AnyArray, AnyArray]:
     """The principal axes as columns, and 1/(singular value) of each; 0 outside the span."""
     if not isinstance(patterns, np.ndarray):
         # Squaring would lose in float32 what tells nearly equal patterns from equal ones.
@@ -63,13 +68,13 @@ def _principal_axes(patterns: Any) -> tuple[Any, Any]:
     return patterns.T @ (axes * inverse[None]) if few else axes * spanned[None], inverse
 
 
-def _basis(patterns: Any) -> Any:
+def _basis(patterns: Patterns) -> AnyArray:
     basis, _ = _principal_axes(patterns)
     tolerance = 1e-6 if isinstance(patterns, np.ndarray) else 1e-4
     return basis * ((basis**2).sum(1, keepdims=True) <= 1 - tolerance)
 
 
-def _gram_inverse(patterns: Any) -> Any:
+def _gram_inverse(patterns: Patterns) -> AnyArray:
     basis, inverse = _principal_axes(patterns)
     halves = patterns @ basis * inverse[None] ** 2
     return halves @ halves.T

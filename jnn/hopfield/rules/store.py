@@ -3,14 +3,15 @@
 import dataclasses
 import inspect
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any
+from typing import Any, overload
 
 import jax
 import numpy as np
+from numpy.typing import ArrayLike
 
-from jnn.core.arrays import namespace
+from jnn.core.arrays import AnyArray, namespace
 from jnn.core.checks import (
     host_or_traced,
     is_concrete,
@@ -26,15 +27,19 @@ from jnn.hopfield.exact import EXACT
 from jnn.hopfield.nets.base import Couplings, Net, Rule, require_net, with_defect
 from jnn.hopfield.nets.dense import Exponential, Polynomial, Tabulated
 from jnn.hopfield.nets.from_weights import checked_matrix
-from jnn.hopfield.nets.hebbian import Hebbian
+from jnn.hopfield.nets.hebbian import ByOverlaps, Hebbian
 from jnn.hopfield.nets.matrix import Matrix
+from jnn.hopfield.nets.modern import Modern
 from jnn.hopfield.nets.projection import Projection
 from jnn.hopfield.rules import iterative
 from jnn.hopfield.rules.pseudo_inverse import basis_of
 from jnn.hopfield.states import Shape, defect_unless, pack_patterns, pack_rows
+from jnn.hopfield.types import Defect, Scalar
+
+Interaction = Callable[[np.ndarray], ArrayLike]
 
 
-def store(patterns: Any, rule: Rule = "hebb", **options: Any) -> Net:
+def store(patterns: ArrayLike, rule: Rule = "hebb", **options: object) -> Net:
     """A net that holds `patterns`, an array of ±1 with shape (P, *shape).
 
     - `"hebb"`: w = (1/N) Σ ξξᵀ (Hopfield 1982). Holds up to 0.138 N *random* patterns.
@@ -73,7 +78,9 @@ def store(patterns: Any, rule: Rule = "hebb", **options: Any) -> Net:
     return _learn(*pack_patterns(patterns), rule, options)
 
 
-def dense(patterns: Any, degree: int = 3, interaction: Any = "polynomial") -> Net:
+def dense(
+    patterns: ArrayLike, degree: int = 3, interaction: str | Interaction = "polynomial"
+) -> Net:
     """A dense associative memory, E = −Σ F(m) over the overlaps m = ξ·s (Krotov and Hopfield 2016).
 
     A unit takes the state of lower energy, and +1 on a tie. The `interaction` is one of:
@@ -101,9 +108,9 @@ def dense(patterns: Any, degree: int = 3, interaction: Any = "polynomial") -> Ne
     if callable(interaction) or interaction == "exp":
         if degree != 3:
             raise ValueError("degree is for the polynomial and rectified interactions alone")
-        options = {"interaction": "own" if callable(interaction) else "exp"}
+        options: dict[str, object] = {"interaction": "own" if callable(interaction) else "exp"}
     else:
-        options = {"degree": int(degree), "interaction": interaction}  # type: ignore[dict-item]
+        options = {"degree": int(degree), "interaction": interaction}
     rows, shape, defect = pack_patterns(patterns)
     size, words = math.prod(shape), jax.device_put(rows.T)
     if callable(interaction):
@@ -116,7 +123,11 @@ def dense(patterns: Any, degree: int = 3, interaction: Any = "polynomial") -> Ne
     return Net(couplings, jax.device_put(rows), shape, "dense", tuple(options.items()))
 
 
-def add(net: Any, patterns: Any) -> Any:
+@overload
+def add(net: Net, patterns: ArrayLike) -> Net: ...
+@overload
+def add(net: Modern, patterns: ArrayLike) -> Modern: ...
+def add(net: Net | Modern, patterns: ArrayLike) -> Net | Modern:
     """Stores more patterns, in the way that the net stored its own.
 
     Args:
@@ -130,7 +141,7 @@ def add(net: Any, patterns: Any) -> Any:
     Net(shape=(4,), patterns=2, rule=hebb)
     """
     require_net(net)
-    if not net.is_binary:
+    if not isinstance(net, Net):
         return net.with_more_patterns(patterns)
     if net.packed_patterns is None or net.rule is None:
         raise ValueError(
@@ -140,21 +151,23 @@ def add(net: Any, patterns: Any) -> Any:
     rows, defect = pack_rows("patterns", patterns, net.shape)
     both = on_host(net.packed_patterns), rows
     joined = namespace(*both).concatenate(both)
-    if net.rule == "dense":
-        couplings = dataclasses.replace(net.couplings, patterns=jax.device_put(joined.T))
-        couplings = _marked(couplings, defect)
+    if net.rule == "dense" and isinstance(net.couplings, ByOverlaps):
+        longer = dataclasses.replace(net.couplings, patterns=jax.device_put(joined.T))
+        couplings = _marked(longer, defect)
         return dataclasses.replace(net, couplings=couplings, packed_patterns=jax.device_put(joined))
     grown = _learn(joined, net.shape, defect, net.rule, dict(net.options))
     return dataclasses.replace(grown, couplings=_marked(grown.couplings, net.couplings.defect))
 
 
-def _marked(couplings: Couplings, defect: Any) -> Couplings:
+def _marked(couplings: Couplings, defect: Defect) -> Couplings:
     if defect is None:
         return couplings
     return dataclasses.replace(couplings, defect=with_defect(defect, couplings.defect))
 
 
-def _learn(rows: bits.Rows, shape: Shape, defect: Any, rule: Rule, options: dict[str, Any]) -> Net:
+def _learn(
+    rows: bits.Rows, shape: Shape, defect: Defect, rule: Rule, options: Mapping[str, object]
+) -> Net:
     learn = partial(_own_rule, rule) if callable(rule) else RULES[rule]
     couplings = _marked(learn(rows, math.prod(shape), **options), defect)
     # A traced option is no part of the net's structure, and so the net cannot be added to.
@@ -193,14 +206,16 @@ def _storkey(rows: bits.Rows, size: int) -> Couplings:
     return _unbiased(iterative.storkey(_for_a_matrix(rows, size)))
 
 
-def _perceptron(rows: bits.Rows, size: int, margin: Any = 0.0, max_epochs: int = 5000) -> Couplings:
+def _perceptron(
+    rows: bits.Rows, size: int, margin: Scalar = 0.0, max_epochs: int = 5000
+) -> Couplings:
     require_count("max_epochs", max_epochs)
     if not known_true(margin == 0):
         require_positive("margin, unless it is 0,", margin)
     return _unbiased(iterative.perceptron(_for_a_matrix(rows, size), margin, max_epochs))
 
 
-def _mpf(rows: bits.Rows, size: int, l2: Any = 0.01, max_steps: int = 2000) -> Couplings:
+def _mpf(rows: bits.Rows, size: int, l2: Scalar = 0.01, max_steps: int = 2000) -> Couplings:
     from jnn.hopfield.rules import probability_flow  # Optax is slow to import
 
     require_positive("l2", l2)
@@ -221,7 +236,7 @@ def _biased(rows: bits.Rows, size: int) -> Couplings:
     return checked_matrix("the biased weights", w, mean * (1 - w.sum(1)))
 
 
-def _for_a_matrix(rows: bits.Rows, size: int, needed: int | None = None) -> Any:
+def _for_a_matrix(rows: bits.Rows, size: int, needed: int | None = None) -> AnyArray:
     fix = 'use fewer units, or the "hebb" or "pseudo_inverse" rule'
     require_memory(needed or 28 * size**2, f"learning {size:,}×{size:,} weights", fix)
     return bits.unpack(rows, size)
@@ -231,7 +246,7 @@ def _unbiased(w: jax.Array) -> Matrix:
     return Matrix(len(w), np.zeros((1, len(w)), np.float32), np.ones((), np.float32), w[None])
 
 
-def _own_rule(rule: Callable[..., Any], rows: bits.Rows, size: int, **options: Any) -> Couplings:
+def _own_rule(rule: Callable[..., Any], rows: bits.Rows, size: int, **options: object) -> Couplings:
     with jax.default_matmul_precision("highest"):
         learned = rule(bits.unpack(rows, size), **options)
     is_pair = isinstance(learned, tuple | list) and len(learned) == 2 and np.ndim(learned[0]) == 2
@@ -244,7 +259,7 @@ def _own_rule(rule: Callable[..., Any], rows: bits.Rows, size: int, **options: A
     return checked_matrix("the rule's weights", w, bias)
 
 
-def _tables(interaction: Callable[[Any], Any], size: int) -> list[jax.Array]:
+def _tables(interaction: Interaction, size: int) -> list[jax.Array]:
     overlaps = np.arange(-size, size + 1, 2.0)
     # Even under `jit`, the tables are made now and on the host, unless F holds traced values.
     with jax.ensure_compile_time_eval(), full_precision(), np.errstate(over="ignore"):

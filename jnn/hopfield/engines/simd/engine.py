@@ -1,10 +1,11 @@
 """Running a plan on the CPU's kernels, from NumPy or, through a callback, from traced code."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeGuard
 
 import jax
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
 from jnn.core.callbacks import numpy_callback
 from jnn.core.devices import cores
@@ -22,7 +23,7 @@ _NO_SWAPS = Swaps(*np.zeros((3, 1), np.int32))
 _MOST_LADDERS_IN_A_TASK = 8
 
 
-def serves(net: Energy) -> bool:
+def serves(net: Energy) -> TypeGuard[Couplings]:
     return type(net) in layouts.LAYOUTS and getattr(net, "fits_float64", True)
 
 
@@ -138,7 +139,7 @@ def _of_plan(net: Couplings, plan: Plan) -> dict[str, Any]:
 
 def _of_chains(net: Couplings, chains: Chains) -> dict[str, Any]:
     count, words = len(chains.states), ceil_div(net.size, WORD)
-    clamp = np.zeros((1, words), np.uint32)
+    clamp: np.ndarray = np.zeros((1, words), np.uint32)
     if chains.clamp is not None:
         mask = np.asarray(chains.clamp)
         clamp = bits.pack(mask if mask.strides[0] else mask[:1])
@@ -178,5 +179,5 @@ def _of_tiles(size: int, tile: int, chain_words: int | None) -> dict[str, Any]:
     }
 
 
-def _flat(array: Any, dtype: Any) -> np.ndarray:
+def _flat(array: ArrayLike | None, dtype: DTypeLike) -> np.ndarray:
     return np.ascontiguousarray(array, dtype).ravel()
