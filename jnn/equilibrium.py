@@ -20,7 +20,7 @@ from jnn.core.memory import require_memory
 from jnn.core.pytrees import Record
 from jnn.core.tables import by_path
 from jnn.hopfield.nets.graded import Graded, graded
-from jnn.hopfield.nets.graded_units import descend, energy_terms, slope, unrest
+from jnn.hopfield.nets.graded_units import descend, energy_terms, fixed_point_residual, slope
 from jnn.layers.base import Layer, Params, as_arrays, require_width
 from jnn.layers.context import Context
 from jnn.layers.dense import affine, affine_gradients, as_rows, bias_gradient
@@ -201,7 +201,10 @@ class Equilibrium(Layer):
             # An example at rest stays as it is, so that it does not depend on its batch.
             moves, new = goes_on(now), lax.scan(sweep, now[0], length=length)[0]
             states = jax.tree.map(lambda a, b: jnp.where(moves[..., None], a, b), new, now[0])
-            gaps = [unrest(s, field(states, layer), self.gain) for layer, s in enumerate(states)]
+            gaps = [
+                fixed_point_residual(s, field(states, layer), self.gain)
+                for layer, s in enumerate(states)
+            ]
             distance = lax.stop_gradient(jnp.concatenate(gaps, -1)).max(-1)
             return states, now[1] + length * moves.astype(jnp.int32), distance
 

@@ -13,7 +13,7 @@ from jnn.boltzmann.units import units_of
 from jnn.core.checks import host_or_traced, require_count
 from jnn.core.devices import matmul
 from jnn.hopfield import noise
-from jnn.hopfield.nets.base import hollow
+from jnn.hopfield.nets.base import zero_diagonal
 from jnn.layers.base import Layer, Params
 from jnn.layers.context import Context
 from jnn.losses import Loss
@@ -63,7 +63,7 @@ class MachineLayer(Layer):
         w, mean = params["kernel"], params["mean"].ravel()
         if self.hidden:
             return Restricted(w, params["visible_bias"], params["hidden_bias"] - matmul(mean, w))
-        w = hollow(w + w.T) / 2
+        w = zero_diagonal(w + w.T) / 2
         return FullyVisible(w, params["visible_bias"] - matmul(mean, w))
 
     def learning_rule(self, params: Params, data: Any, model: Any) -> Params:
@@ -75,7 +75,7 @@ class MachineLayer(Layer):
         d_params = {"mean": d_mean, "visible_bias": gap.visible_bias}
         if self.hidden:
             return d_params | {"kernel": d_kernel, "hidden_bias": gap.hidden_bias}
-        return d_params | {"kernel": hollow(d_kernel + d_kernel.T) / 2}
+        return d_params | {"kernel": zero_diagonal(d_kernel + d_kernel.T) / 2}
 
 
 class Likelihood(MachineLayer):

@@ -17,8 +17,8 @@ from jnn.hopfield.dynamics.anneal import RESTARTS, SWEEPS, anneal, annealing_sch
 from jnn.hopfield.dynamics.sample import require_sweeps
 from jnn.hopfield.nets.base import Net
 from jnn.hopfield.nets.from_weights import from_weights
-from jnn.hopfield.nets.labelled import in_faster_form
-from jnn.hopfield.nets.qubo import from_qubo, headroom
+from jnn.hopfield.nets.labelled import dense_or_sparse
+from jnn.hopfield.nets.qubo import from_qubo, max_exact_scale
 
 try:
     import dimod
@@ -187,12 +187,12 @@ def _net_of(bqm: Any) -> tuple[Net, float]:
         raise ValueError("bqm holds a bias that is NaN or infinite; use a large finite penalty")
     linear = linear if linear.size else np.zeros(1)  # an empty model still has a schedule
     one_way = scipy.sparse.coo_array((values, (rows, columns)), (len(linear),) * 2)
-    room = headroom(one_way + one_way.T, linear)
+    room = max_exact_scale(one_way + one_way.T, linear)
     is_tiny = 0 < max(abs(linear).max(), abs(values).max(initial=0)) < _TINY
     scale = room if is_tiny else min(1.0, room)
     if bqm.vartype is dimod.BINARY:
-        return from_qubo(scale * in_faster_form(one_way + scipy.sparse.diags_array(linear))), scale
-    one_way = scale * in_faster_form(one_way)
+        return from_qubo(scale * dense_or_sparse(one_way + scipy.sparse.diags_array(linear))), scale
+    one_way = scale * dense_or_sparse(one_way)
     return from_weights(-one_way - one_way.T, -scale * linear), scale
 
 

@@ -23,10 +23,10 @@ from .dynamics.recall import retrieve as retrieve
 from .dynamics.replay import replay as replay
 from .dynamics.sample import Samples as Samples
 from .dynamics.sample import sample as sample
-from .dynamics.success import TimeToSolution as TimeToSolution
-from .dynamics.success import time_to_solution as time_to_solution
 from .dynamics.temper import Tempered as Tempered
 from .dynamics.temper import temper as temper
+from .dynamics.time_to_solution import TimeToSolution as TimeToSolution
+from .dynamics.time_to_solution import time_to_solution as time_to_solution
 from .dynamics.trace import Trace as Trace
 from .dynamics.trace import trace as trace
 from .dynamics.unlearn import dilute as dilute

@@ -15,7 +15,7 @@ from jnn.core.memory import require_memory
 from jnn.core.sharding import unsharded
 from jnn.hopfield import bits, noise
 from jnn.hopfield.exact import divide
-from jnn.hopfield.types import ArrayT, Defect, Scalar, Seed
+from jnn.hopfield.types import ArrayT, NanFlag, Scalar, Seed
 
 Shape = tuple[int, ...]
 
@@ -76,7 +76,7 @@ def corrupt(key: jax.Array, patterns: ArrayLike, share: Scalar) -> Float[Array, 
         )
     numbers = np.arange(len(rows), dtype=np.uint32)
     if namespace(rows, seed) is jnp or not is_concrete(share):
-        rows = rows if is_concrete(share) else rows + defect_unless((share >= 0) & (share <= 1))
+        rows = rows if is_concrete(share) else rows + nan_unless((share >= 0) & (share <= 1))
         return _flip_on_device(seed, rows, numbers, flips).reshape(patterns.shape)
     flipped, step = np.empty_like(rows), bits.ceil_div(_CACHED_VALUES, max(1, units))
     for some in (slice(first, first + step) for first in range(0, len(rows), step)):
@@ -111,12 +111,12 @@ def overlaps(patterns: ArrayLike, states: ArrayLike) -> Float[Array, "... patter
     >>> overlaps([[1, 1, 1, 1], [1, -1, 1, -1]], [1, 1, 1, -1]).tolist()
     [0.5, 0.5]
     """
-    packed, shape, defect = pack_patterns(patterns)
+    packed, shape, nan_flag = pack_patterns(patterns)
     rows, batch = checked_rows("states", states, shape)
     needed = 4 * len(packed) * len(rows)
     require_memory(needed, "the overlaps", "give fewer states", on_host=namespace(rows) is np)
     found = overlaps_with(packed, rows).reshape(*batch, len(packed))
-    return on_device(found if defect is None else found + defect)
+    return on_device(found if nan_flag is None else found + nan_flag)
 
 
 def overlaps_with(packed: bits.Rows, states: ArrayT) -> Float[ArrayT, "... patterns"]:
@@ -129,7 +129,7 @@ def overlaps_with(packed: bits.Rows, states: ArrayT) -> Float[ArrayT, "... patte
     )
 
 
-def centred(patterns: np.ndarray) -> np.ndarray:
+def centred_patterns(patterns: np.ndarray) -> np.ndarray:
     """(ξ − a)/Σ(ξ − a)ξ for each flat pattern of mean a (Tsodyks and Feigel'man 1988).
 
     Its product with a state is 1 at the pattern alone, and 0 at the state of all −1, whose plain
@@ -140,24 +140,24 @@ def centred(patterns: np.ndarray) -> np.ndarray:
     return deviations / (deviations * patterns).sum(-1, keepdims=True)
 
 
-def pack_patterns(patterns: ArrayLike) -> tuple[bits.Rows, Shape, Defect]:
-    """The checked patterns as packed rows, the shape of one, and their `defect_unless` ±1."""
+def pack_patterns(patterns: ArrayLike) -> tuple[bits.Rows, Shape, NanFlag]:
+    """The checked patterns as packed rows, the shape of one, and their `nan_unless` ±1."""
     patterns = checked_patterns(patterns)
-    rows, defect = pack_rows("patterns", patterns, patterns.shape[1:])
-    return rows, patterns.shape[1:], defect
+    rows, nan_flag = pack_rows("patterns", patterns, patterns.shape[1:])
+    return rows, patterns.shape[1:], nan_flag
 
 
-def pack_rows(name: str, states: ArrayLike, shape: Shape) -> tuple[bits.Rows, Defect]:
+def pack_rows(name: str, states: ArrayLike, shape: Shape) -> tuple[bits.Rows, NanFlag]:
     states = on_host(unsharded(real_array(name, states)))
     batch_shape(name, states, shape)
     on_cpu = namespace(states) is np
     require_memory(3 * states.size, f"checking the {name}", "give fewer at a time", on_cpu)
     require_spins(name, states)
-    defect = None if is_concrete(states) else defect_unless(_are_spins(states).all())
-    return bits.pack(states.reshape(-1, math.prod(shape)) < 0), defect
+    nan_flag = None if is_concrete(states) else nan_unless(_is_spin(states).all())
+    return bits.pack(states.reshape(-1, math.prod(shape)) < 0), nan_flag
 
 
-def defect_unless(is_valid: bool | np.bool_ | AnyArray) -> jax.Array:
+def nan_unless(is_valid: bool | np.bool_ | AnyArray) -> jax.Array:
     """0 or NaN. Added to results, it marks input that tracing kept from being refused."""
     return jnp.where(is_valid, np.float32(0), np.float32(np.nan))
 
@@ -176,7 +176,7 @@ def checked_rows(name: str, states: ArrayLike, shape: Shape) -> tuple[AnyArray, 
     rows, batch = as_rows(name, states, shape)
     require_spins(name, rows.reshape(batch + shape))
     if not is_concrete(rows):
-        rows += defect_unless(_are_spins(rows).all(1, keepdims=True))
+        rows += nan_unless(_is_spin(rows).all(1, keepdims=True))
     return rows, batch
 
 
@@ -223,12 +223,12 @@ def clamp_rows(clamp: ArrayLike, batch: Shape, shape: Shape) -> Bool[AnyArray, "
     return spread.reshape(-1, math.prod(shape))
 
 
-def _are_spins(states: AnyArray) -> AnyArray:
+def _is_spin(states: AnyArray) -> AnyArray:
     return states == 1 if states.dtype.kind in "bu" else (states == 1) | (states == -1)
 
 
 def require_spins(name: str, states: AnyArray) -> None:
-    if not is_concrete(states) or _are_spins(states).all():
+    if not is_concrete(states) or _is_spin(states).all():
         return
     states = np.asarray(states)
     require_finite(name, states)

@@ -24,7 +24,7 @@ Seed = UInt32[AnyArray, " 2"]
 """The two words that a random key is reduced to."""
 Clamp = Bool[AnyArray, "chains units"] | None
 """True for the units that keep their values."""
-Defect = Float[AnyArray, ""] | None
+NanFlag = Float[AnyArray, ""] | None
 """NaN if traced input was invalid, and otherwise 0. None if the input was checked eagerly."""
 
 type MatrixLike = ArrayLike | sparse.sparray | sparse.spmatrix

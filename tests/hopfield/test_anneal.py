@@ -17,7 +17,7 @@ from benchmarks import optimisation_problems as problems
 from jnn import hopfield
 from jnn.hopfield.dynamics import chains, schedule
 from jnn.hopfield.dynamics.anneal import annealing_schedule
-from jnn.hopfield.dynamics.success import time_to_solution
+from jnn.hopfield.dynamics.time_to_solution import time_to_solution
 from tests.hopfield.oracle import hebb, spins
 
 KEY = jax.random.key(0)
@@ -128,7 +128,7 @@ def test_warm_states_are_judged_after_a_descent(monkeypatch):
     found = run(KEY)
     assert (np.asarray(found.states)[:, clamp] == start[clamp]).all()
     assert np.quantile(found.exact_energy, 0.75) < np.median(run(KEY, 499).exact_energy)
-    monkeypatch.setattr(chains, "_STATES_AT_ONCE", 20_000)
+    monkeypatch.setattr(chains, "_CHUNK_VALUES", 20_000)
     jax.tree.map(np.testing.assert_array_equal, jax.jit(run)(KEY), found)
 
 

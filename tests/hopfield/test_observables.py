@@ -11,7 +11,7 @@ from scipy import special
 import jnn
 from jnn import hopfield
 from jnn.core.estimates import Estimate
-from jnn.hopfield.analysis.observables import SYMBOLS, of_one_run, over_samples
+from jnn.hopfield.analysis.observables import SYMBOLS, average_over_disorder, run_observables
 
 KEY, LADDER = jax.random.key(0), np.array([1.0, 1.5, 2.2, 3.5])
 STATES = np.array(list(itertools.product([1, -1], repeat=9)))
@@ -68,12 +68,13 @@ def test_errors_over_disorder_cover_the_enumerated_average():
     # Many studies of 30 samples each, drawn from one pool of runs whose own mean is the truth.
     keys = [jax.random.key(i) for i in range(300)]
     pool = [
-        of_one_run(hopfield.temper(glass(k), LADDER, key=k, sweeps=600, burn_in=50)) for k in keys
+        run_observables(hopfield.temper(glass(k), LADDER, key=k, sweeps=600, burn_in=50))
+        for k in keys
     ]
-    whole = over_samples(pool)
+    whole = average_over_disorder(pool)
     assert deviations([whole], exact).max() < 4
     draws = np.random.default_rng(1).integers(300, size=(200, 30))
-    studies = [over_samples([pool[i] for i in draw]) for draw in draws]
+    studies = [average_over_disorder([pool[i] for i in draw]) for draw in draws]
     gaps = deviations(studies, {name: getattr(whole, name).mean for name in EXACT_NAMES})
     assert 0.62 < (gaps < 1).mean() < 0.73
     assert ((gaps < 2).mean((1, 2)) > 0.88).all()

@@ -103,7 +103,7 @@ def test_hebbian_weights_up_to_and_past_int8(count, partial, kernels):
     patterns = np.tile(spins(0, 300), (count, 1))  # fields of P(N − 1) also pass int16
     cues = noisy(1, np.vstack([patterns, -patterns]), 8, 0.45)
     out = hopfield.recall(hopfield.store(patterns), cues)
-    assert (kernels[-1][0], kernels[-1][2]) == ("panels.flip_by_flip", partial)
+    assert (kernels[-1][0], kernels[-1][2]) == ("field_kernel.cached_fields", partial)
     assert_same(out, [settle(hebb(patterns), cue) for cue in cues])
 
 
@@ -163,25 +163,25 @@ def test_one_chain_in_runs_equals_the_loop(scale, kernels):
         bias > 1,
     )
     out = hopfield.recall(net, cue, clamp=clamp)
-    assert kernels[-1] == ("runs.run_by_run",)
+    assert kernels[-1] == ("single_chain_kernel.single_chain",)
     assert_same(out, [settle(w, cue[0], bias, clamp)])
     assert out.energy == hopfield.energy(net, out.states, engine="scan")
     plan, start = Plan(np.int32([20]), "grouped", wants_fields=True), Chains(np.float32(cue))
     found = advance(net.couplings, plan, start, "simd").states
-    assert kernels[-1] == ("runs.run_by_run",)
+    assert kernels[-1] == ("single_chain_kernel.single_chain",)
     np.testing.assert_array_equal(found, advance(net.couplings, plan, start, "scan").states)
 
 
 @pytest.mark.parametrize("kind", ["matrix", "hebb"])
 def test_fields_after_a_sweep_are_those_of_its_states(kind, kernels, monkeypatch):
     # So few sweeps leave flips pending, but would not pay for a table.
-    monkeypatch.setattr("jnn.hopfield.engines.simd.layouts._pays_to_tabulate", lambda *_: True)
+    monkeypatch.setattr("jnn.hopfield.engines.simd.layouts._prefers_cached_fields", lambda *_: True)
     patterns, start = spins(0, 90, 300), Chains(spins(1, 40, 300).astype(np.float32))
     net = hopfield.store(patterns) if kind == "hebb" else hopfield.from_weights(hebb(patterns))
     plan = Plan(np.int32([3]), wants_energy=False)
     states = advance(net.couplings, plan, start, "simd").states
     fields = advance(net.couplings, dataclasses.replace(plan, wants_fields=True), start, "simd")
-    assert kernels[-1][0] == "panels.flip_by_flip"
+    assert kernels[-1][0] == "field_kernel.cached_fields"
     np.testing.assert_array_equal(fields.states, states @ hebb(patterns))
 
 

@@ -139,7 +139,7 @@ def test_records_and_annealing_are_the_same_in_many_calls_of_the_engine(monkeypa
         return sampled, hopfield.anneal(net, key=key, restarts=3, sweeps=30)
 
     whole = both(KEY)
-    monkeypatch.setattr(chains, "_STATES_AT_ONCE", 100)
+    monkeypatch.setattr(chains, "_CHUNK_VALUES", 100)
     for other in (both(KEY), jax.jit(both)(KEY)):
         jax.tree.map(np.testing.assert_array_equal, other, whole)
 

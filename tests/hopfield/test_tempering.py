@@ -179,7 +179,7 @@ def test_jit_vmap_and_many_calls_change_no_bit(monkeypatch):
 
     keys = jax.random.split(KEY)
     plain = run(keys[1])
-    monkeypatch.setattr(chains, "_STATES_AT_ONCE", 3500)
+    monkeypatch.setattr(chains, "_CHUNK_VALUES", 3500)
     assert_equal(run(keys[1]), plain)
     stack = jax.jit(jax.vmap(run))(keys)
     assert_equal(jax.tree.map(lambda array: np.asarray(array)[1], stack), plain)
@@ -263,7 +263,7 @@ def test_closing_the_samples_stops_the_kernels_under_way():
     def run(sweeps):
         return hopfield.sample(GLASS, np.ones((3, 3, 4)), key=KEY, sweeps=sweeps, engine="simd")
 
-    results = native.in_threads(run, [1, 10**9, 10**9, 10**9], 2)
+    results = native.thread_map(run, [1, 10**9, 10**9, 10**9], 2)
     assert_equal(next(results), run(1))
     closing = threading.Thread(target=results.close, daemon=True)
     closing.start()

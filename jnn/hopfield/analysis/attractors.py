@@ -17,10 +17,10 @@ from jnn.core.pytrees import Record, static
 from jnn.hopfield import bits
 from jnn.hopfield.dynamics.recall import recall
 from jnn.hopfield.nets.base import Net, require_binary
-from jnn.hopfield.states import Shape, centred, checked_rows, overlaps_with, pack_patterns
+from jnn.hopfield.states import Shape, centred_patterns, checked_rows, overlaps_with, pack_patterns
 
-_VALUES_AT_ONCE = 2**20
-MOST_UNITS = 20
+_CHUNK_VALUES = 2**20
+MAX_UNITS = 20
 
 
 class Identified(NamedTuple):
@@ -65,7 +65,7 @@ def identify(
         raise ValueError("identify gives names, so it cannot run under jit or vmap; use overlaps")
     stored, shape, _ = pack_patterns(patterns)
     rows, batch = checked_rows("states", states, shape)
-    strongest, signs, overlaps = _mixtures(np.asarray(stored), np.asarray(rows), most)
+    strongest, signs, overlaps = _mixture_overlaps(np.asarray(stored), np.asarray(rows), most)
     reached = overlaps >= np.float32(threshold)
     choice = overlaps.argmax(1)
     chosen = np.where(reached[:, 0] & (overlaps.max(1) < 1), 0, choice)[:, None]
@@ -77,14 +77,14 @@ def identify(
     return Identified(*(field.reshape(batch + field.shape[1:]) for field in fields))
 
 
-def _mixtures(stored: np.ndarray, states: np.ndarray, most: int) -> list[np.ndarray]:
+def _mixture_overlaps(stored: np.ndarray, states: np.ndarray, most: int) -> list[np.ndarray]:
     """Each state's strongest patterns, their signs, and its overlaps with their odd mixtures."""
     size, most = states.shape[1], min(most, len(stored))
     patterns = bits.unpack(stored, size, np.int8)
     is_biased = abs(patterns.mean()) > 4 * patterns.size**-0.5
-    probes = centred(patterns).T if is_biased else None
+    probes = centred_patterns(patterns).T if is_biased else None
 
-    def of_some(rows: np.ndarray) -> tuple[np.ndarray, ...]:
+    def of_chunk(rows: np.ndarray) -> tuple[np.ndarray, ...]:
         m = overlaps_with(stored, rows) if probes is None else rows @ probes
         strongest = np.argsort(-abs(m), 1, kind="stable")[:, :most]
         signs = np.where(np.take_along_axis(m, strongest, 1) < 0, -1, 1)
@@ -100,13 +100,13 @@ def _mixtures(stored: np.ndarray, states: np.ndarray, most: int) -> list[np.ndar
         agreement = np.stack(agreements, 1)
         return strongest, signs, agreement.astype(np.float32)
 
-    step = max(1, _VALUES_AT_ONCE // (size + len(stored)))
-    parts = [of_some(states[first : first + step]) for first in range(0, len(states) or 1, step)]
+    step = max(1, _CHUNK_VALUES // (size + len(stored)))
+    parts = [of_chunk(states[first : first + step]) for first in range(0, len(states) or 1, step)]
     return [np.concatenate(each) for each in zip(*parts, strict=True)]
 
 
 def _overlap(targets: np.ndarray, states: np.ndarray, size: int, is_biased: bool) -> np.ndarray:
-    """Of packed rows, pair by pair; if biased, as `centred` has it."""
+    """Of packed rows, pair by pair; if biased, as `centred_patterns` has it."""
     plain, a, b = (
         1 - 2 * np.bitwise_count(w).sum(1) / size for w in (targets ^ states, targets, states)
     )
@@ -131,11 +131,11 @@ class Landscape(Record):
 
     @property
     def states(self) -> np.ndarray:
-        return _states_numbered(np.arange(len(self.energy)), self.shape)
+        return _index_to_state(np.arange(len(self.energy)), self.shape)
 
     def number(self, states: ArrayLike) -> np.ndarray:
         """The index of each state."""
-        return _numbers_of(states, self.shape)
+        return _state_to_index(states, self.shape)
 
     def boltzmann(self, temperature: float) -> np.ndarray:
         """Each state's probability, exp(−E/T)/Z."""
@@ -163,13 +163,13 @@ def landscape(net: Net, update: str = "sequential") -> Landscape:
     """
     require_binary(net, "landscape")
     require_choice("update", update, ("sequential", "synchronous"))
-    if net.size > MOST_UNITS or not is_concrete(net):
+    if net.size > MAX_UNITS or not is_concrete(net):
         raise ValueError(
-            f"landscape lists all 2^N states, so it takes up to {MOST_UNITS} units, outside jit; "
+            f"landscape lists all 2^N states, so it takes up to {MAX_UNITS} units, outside jit; "
             f"this net has {net.size}. Use recall from random states"
         )
-    states = _states_numbered(np.arange(2**net.size), net.shape)
-    following = ends = _numbers_of(recall(net, states, update, max_sweeps=1).states, net.shape)
+    states = _index_to_state(np.arange(2**net.size), net.shape)
+    following = ends = _state_to_index(recall(net, states, update, max_sweeps=1).states, net.shape)
     energies, least = np.asarray(recall(net, states, max_sweeps=0).energy), np.arange(len(states))
     for _ in range(net.size):  # each round doubles the sweeps, and no path is longer than 2^N
         least, ends = np.minimum(least, least[ends]), ends[ends]
@@ -183,10 +183,10 @@ def landscape(net: Net, update: str = "sequential") -> Landscape:
     )
 
 
-def _states_numbered(numbers: np.ndarray, shape: Shape) -> np.ndarray:
+def _index_to_state(numbers: np.ndarray, shape: Shape) -> np.ndarray:
     return bits.unpack(numbers.astype(np.uint32)[:, None], math.prod(shape)).reshape(-1, *shape)
 
 
-def _numbers_of(states: ArrayLike, shape: Shape) -> np.ndarray:
+def _state_to_index(states: ArrayLike, shape: Shape) -> np.ndarray:
     rows, batch = checked_rows("states", states, shape)
     return bits.pack(np.asarray(rows) < 0).astype(int).reshape(batch)

@@ -21,7 +21,7 @@ from jnn.hopfield.engines.choice import choose_engine
 from jnn.hopfield.nets.base import AnyNet, Net, RealValued, Rule, require_binary
 from jnn.hopfield.noise import key_from, seed_of
 from jnn.hopfield.rules.store import store
-from jnn.hopfield.states import centred, corrupt
+from jnn.hopfield.states import centred_patterns, corrupt
 
 
 class Capacity(ShownAsTable, Record):
@@ -52,11 +52,11 @@ class Capacity(ShownAsTable, Record):
 
         It is NaN where that lies outside the noises that were tried, in any set.
         """
-        return self._half_way("noise", int(self.load.ndim), threshold)
+        return self._crossing("noise", int(self.load.ndim), threshold)
 
     def critical_load(self, threshold: float = 0.9) -> Estimate:
         """The load at which half of the cues are lost; NaN if outside the loads, in any set."""
-        return self._half_way("load", 0, threshold)
+        return self._crossing("load", 0, threshold)
 
     def table(self) -> Table:
         settings = itertools.product(*map(np.ravel, (self.load, self.noise, self.temperature)))
@@ -66,7 +66,7 @@ class Capacity(ShownAsTable, Record):
         ]
         return Table(["load", "noise", "temperature", "overlap", "share recalled"], rows)
 
-    def _half_way(self, name: str, axis: int, threshold: float) -> Estimate:
+    def _crossing(self, name: str, axis: int, threshold: float) -> Estimate:
         """Interpolated in each set."""
         values = getattr(self, name)
         if values.size < 2 or (np.diff(values) < 0).any():
@@ -129,7 +129,7 @@ def capacity(
     if not -1 < activity < 1:
         raise ValueError(f"activity must lie between −1 and 1, not {activity}")
     load, noise, temperature = map(
-        _axis, ("load", "noise", "temperature"), (load, noise, temperature)
+        _checked_axis, ("load", "noise", "temperature"), (load, noise, temperature)
     )
     counts = np.maximum(1, np.round(load * units)).astype(int)
     most, settings = int(counts.max()), noise.size * temperature.size
@@ -144,9 +144,9 @@ def capacity(
             ups = rng.random((most, units), np.float32) < (1 + activity) / 2
             patterns = 2 * ups.view(np.int8) - 1
             for i, count in enumerate(counts.ravel()):
-                net = _padded(_made(rule, patterns[:count]), most)
+                net = _pad_net(_make_net(rule, patterns[:count]), most)
                 targets = patterns[np.arange(cues) % count].astype(np.float32)
-                probes = centred(targets) * units if activity else targets
+                probes = centred_patterns(targets) * units if activity else targets
                 noise_key, run_key = map(
                     key_from, rng.integers(2**32, size=(2, 2), dtype=np.uint32)
                 )
@@ -165,7 +165,7 @@ def capacity(
     return Capacity(units, np.asarray(counts / units), noise, temperature, overlaps.reshape(shape))
 
 
-def _axis(name: str, values: ArrayLike) -> np.ndarray:
+def _checked_axis(name: str, values: ArrayLike) -> np.ndarray:
     values = np.asarray(real_array(name, values), float)
     require_finite(name, values)
     if values.ndim > 1 or not values.size or values.min() < 0:
@@ -173,7 +173,9 @@ def _axis(name: str, values: ArrayLike) -> np.ndarray:
     return values
 
 
-def _made(rule: Rule | Callable[[np.ndarray], AnyNet], patterns: np.ndarray) -> Net | RealValued:
+def _make_net(
+    rule: Rule | Callable[[np.ndarray], AnyNet], patterns: np.ndarray
+) -> Net | RealValued:
     if not callable(rule):
         return store(patterns, rule)
     with jax.default_matmul_precision("highest"):
@@ -181,7 +183,7 @@ def _made(rule: Rule | Callable[[np.ndarray], AnyNet], patterns: np.ndarray) -> 
     return made if isinstance(made, Net | RealValued) else store(patterns, lambda _: made)
 
 
-def _padded(net: Net | RealValued, patterns: int) -> Net | RealValued:
+def _pad_net(net: Net | RealValued, patterns: int) -> Net | RealValued:
     compiles_for_each_size = choose_engine(net).name != "simd"
     return jax.device_put(net.pad_patterns(patterns)) if compiles_for_each_size else net
 

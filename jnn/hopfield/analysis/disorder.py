@@ -20,14 +20,14 @@ from jnn.core.progress import progress_bar
 from jnn.core.sharding import flat_mesh, map_rows, without_ambient_mesh
 from jnn.hopfield.analysis.observables import (
     Observables,
-    of_one_run,
-    over_samples,
-    require_alike,
-    unstacked,
+    average_over_disorder,
+    require_comparable,
+    run_observables,
+    unstack,
 )
 from jnn.hopfield.bits import ceil_div
 from jnn.hopfield.dynamics.ladder import ladder
-from jnn.hopfield.dynamics.records import recording_times
+from jnn.hopfield.dynamics.recording import recording_times
 from jnn.hopfield.dynamics.sample import require_sweeps
 from jnn.hopfield.dynamics.temper import Tempered, checked_ladder, temper
 from jnn.hopfield.engines.choice import choose_engine
@@ -38,9 +38,9 @@ from jnn.hopfield.types import Seed
 
 Job = tuple[Net, Seed]
 """A sample, and the seed of its noise."""
-_LEAST_ROOM = 2**28
+_MIN_BATCH_BYTES = 2**28
 """The bytes that a stack of samples may fill on any device."""
-_BYTES_OF_A_SAMPLE = 8000
+_RESULT_OVERHEAD_BYTES = 8000
 """What the objects of its result take, beside their numbers."""
 
 
@@ -107,35 +107,35 @@ def disorder_average(
     if not is_concrete(key, temperatures):
         raise ValueError("disorder_average cannot be traced; under jit or vmap, use temper")
 
-    drawn = (_drawn(make, key, number) for number in range(samples))
+    drawn = (_draw_sample(make, key, number) for number in range(samples))
     first = next(drawn)
     net, jobs = first[0], itertools.chain([first], drawn)
     temperatures = ladder(net, engine=engine) if temperatures is None else temperatures
     temperatures = np.asarray(checked_ladder(temperatures))
-    kept = samples * (_BYTES_OF_A_SAMPLE + 512 * len(temperatures))
+    kept = samples * (_RESULT_OVERHEAD_BYTES + 512 * len(temperatures))
     require_memory(kept, f"the results of {samples:,} samples", "ask for fewer", on_host=True)
     settings = _Settings(sweeps, replicas, burn_in, thin, engine)
     needed = bytes_of(net) + 64 * replicas * len(temperatures) * (len(times) + net.size)
 
     if mesh is None and choose_engine(net, engine).name == "simd":
-        one = partial(_observed, temperatures, settings._replace(engine="simd"))
-        results = native.in_threads(one, jobs, max(1, free_bytes(on_host=True) // needed))
+        one = partial(_sample_observables, temperatures, settings._replace(engine="simd"))
+        results = native.thread_map(one, jobs, max(1, free_bytes(on_host=True) // needed))
     else:
-        room = max(_LEAST_ROOM, tuning_for(net).sweep_bytes)
+        room = max(_MIN_BATCH_BYTES, tuning_for(net).sweep_bytes)
         batches = ceil_div(samples, max(1, room // needed) * (mesh.size if mesh else 1))
-        results = _in_stacks(jobs, temperatures, settings, ceil_div(samples, batches), mesh)
+        results = _run_batched(jobs, temperatures, settings, ceil_div(samples, batches), mesh)
 
     found, failures = [], 0
     with progress_bar("sample", samples, progress) as show, contextlib.closing(results):
         for sample in results:
             found.append(sample)
-            require_alike(found[0], sample)
+            require_comparable(found[0], sample)
             failures += not sample.equilibrated[0]
             show(len(found), f"{failures:,} not equilibrated" if failures else "")
-    return over_samples(found)
+    return average_over_disorder(found)
 
 
-def _drawn(make: Callable[[jax.Array], Net], key: jax.Array, number: int) -> Job:
+def _draw_sample(make: Callable[[jax.Array], Net], key: jax.Array, number: int) -> Job:
     of_net, of_noise = (seed_of(key, "disorder_average", 2 * number + i) for i in (0, 1))
     net = make(key_from(of_net))
     if not isinstance(net, AnyNet):
@@ -145,20 +145,20 @@ def _drawn(make: Callable[[jax.Array], Net], key: jax.Array, number: int) -> Job
     return net, of_noise
 
 
-def _tempered(temperatures: AnyArray, settings: _Settings, job: Job) -> Tempered:
+def _temper_sample(temperatures: AnyArray, settings: _Settings, job: Job) -> Tempered:
     return temper(job[0], temperatures, key=key_from(job[1]), record=None, **settings._asdict())
 
 
-def _observed(temperatures: AnyArray, settings: _Settings, job: Job) -> Observables:
-    return of_one_run(_tempered(temperatures, settings, job))
+def _sample_observables(temperatures: AnyArray, settings: _Settings, job: Job) -> Observables:
+    return run_observables(_temper_sample(temperatures, settings, job))
 
 
-def _in_stacks(
+def _run_batched(
     jobs: Iterator[Job], temperatures: AnyArray, settings: _Settings, count: int, mesh: Mesh | None
 ) -> Generator[Observables, None, None]:
     while batch := list(itertools.islice(jobs, count)):
-        if len({_layout(job) for job in batch}) > 1:
-            yield from map(partial(_observed, temperatures, settings), batch)
+        if len({_tree_signature(job) for job in batch}) > 1:
+            yield from map(partial(_sample_observables, temperatures, settings), batch)
             continue
         # Copies fill the last stack, so that it shares the compilation of the others.
         filled = jax.device_get(batch + batch[-1:] * (count - len(batch)))
@@ -170,18 +170,18 @@ def _in_stacks(
         own = [stack if same is None else None for stack, same in zip(stacks, common, strict=True)]
         cost = batch[0][0].couplings.sweep_cost * settings.sweeps
         runs = map_rows(
-            _each_tempered, (temperatures, common), own, (structure, settings), mesh, cost
+            _temper_batch, (temperatures, common), own, (structure, settings), mesh, cost
         )
-        yield from map(of_one_run, unstacked(runs)[: len(batch)])
+        yield from map(run_observables, unstack(runs)[: len(batch)])
 
 
-def _layout(job: Job) -> Hashable:
+def _tree_signature(job: Job) -> Hashable:
     leaves, structure = jax.tree.flatten(job)
     return structure, *((leaf.shape, leaf.dtype) for leaf in map(np.asarray, leaves))
 
 
 @partial(jax.jit, static_argnums=(2, 3))
-def _each_tempered(
+def _temper_batch(
     shared: PyTree,
     rows: list[jax.Array | None],
     structure: jax.tree_util.PyTreeDef,
@@ -191,6 +191,6 @@ def _each_tempered(
 
     def one(own: list[jax.Array | None]) -> Tempered:
         leaves = [mine if same is None else same for mine, same in zip(own, common, strict=True)]
-        return _tempered(temperatures, settings, jax.tree.unflatten(structure, leaves))
+        return _temper_sample(temperatures, settings, jax.tree.unflatten(structure, leaves))
 
     return jax.vmap(one)(rows)

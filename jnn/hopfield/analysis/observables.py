@@ -108,16 +108,16 @@ def observables(runs: Tempered | Sequence[Tempered]) -> Observables:
         )
     if not is_concrete(listed):
         raise ValueError("observables are computed on the host; call it outside jit and vmap")
-    return over_samples([of_one_run(each) for run in listed for each in unstacked(run)])
+    return average_over_disorder([run_observables(each) for run in listed for each in unstack(run)])
 
 
-def unstacked(runs: Tempered) -> list[Tempered]:
+def unstack(runs: Tempered) -> list[Tempered]:
     runs = jax.device_get(runs)
     places = np.ndindex(runs.temperatures.shape[:-1])
     return [jax.tree.map(lambda array, at=at: array[at], runs) for at in places]
 
 
-def of_one_run(run: Tempered) -> Observables:
+def run_observables(run: Tempered) -> Observables:
     temperatures, units, report = (
         np.asarray(run.temperatures, float),
         run.units,
@@ -140,9 +140,9 @@ def of_one_run(run: Tempered) -> Observables:
 
     with np.errstate(invalid="ignore", divide="ignore"):
         found = {
-            **_over_time(of_energy, energy - typical[..., None], 2),
-            **_over_time(of_m, abs(m), 3),
-            **_over_time(of_q, abs(q), 3),
+            **_moment_estimates(of_energy, energy - typical[..., None], 2),
+            **_moment_estimates(of_m, abs(m), 3),
+            **_moment_estimates(of_q, abs(q), 3),
             "autocorrelation_time": report.autocorrelation_time,
         }
     return Observables(
@@ -154,12 +154,12 @@ def of_one_run(run: Tempered) -> Observables:
     )
 
 
-def over_samples(samples: Sequence[Observables]) -> Observables:
+def average_over_disorder(samples: Sequence[Observables]) -> Observables:
     first = samples[0]
     if len(samples) == 1:
         return first
     for other in samples:
-        require_alike(first, other)
+        require_comparable(first, other)
     each = jax.tree.map(lambda *rows: np.concatenate(rows), *(s.by_sample for s in samples))
     found = {name: mean_and_error(each[name], 0) for name in SYMBOLS}
     # A Binder cumulant is a ratio of the averages over disorder, not the average of the ratios.
@@ -175,7 +175,7 @@ def over_samples(samples: Sequence[Observables]) -> Observables:
     )
 
 
-def require_alike(first: Observables, other: Observables) -> None:
+def require_comparable(first: Observables, other: Observables) -> None:
     if other.units != first.units:
         raise ValueError(
             f"samples of {first.units:,} and of {other.units:,} units cannot be averaged; "
@@ -196,7 +196,7 @@ def _glass_binder(q2: np.ndarray, q4: np.ndarray) -> dict[str, np.ndarray]:
     return {"glass_binder": (3 - q4 / q2**2) / 2}
 
 
-def _over_time(
+def _moment_estimates(
     function: Callable[..., dict[str, np.ndarray]], series: np.ndarray, powers: int
 ) -> dict[str, Estimate]:
     """`function` of the means of x, x², x⁴, …, for x of shape (temperatures, chains, times)."""
@@ -232,7 +232,7 @@ def time_average(series: ArrayLike, *, chains: int | None = None) -> Estimate:
     >>> round(float(time_average(repeated).error), 2)  # 1/√2500, not 1/√40000
     0.02
     """
-    return mean_over_time(_with_chains(series, chains))
+    return mean_over_time(_checked_series(series, chains))
 
 
 def autocorrelation_time(series: ArrayLike, *, chains: int | None = None) -> Estimate:
@@ -252,10 +252,10 @@ def autocorrelation_time(series: ArrayLike, *, chains: int | None = None) -> Est
     >>> bool(abs(tau.mean - 8) < 3 * tau.error)
     True
     """
-    return integrated_autocorrelation_time(_with_chains(series, chains))
+    return integrated_autocorrelation_time(_checked_series(series, chains))
 
 
-def _with_chains(series: ArrayLike, chains: int | None) -> np.ndarray:
+def _checked_series(series: ArrayLike, chains: int | None) -> np.ndarray:
     """As (..., chains, times)."""
     series = real_array("series", series)
     if not is_concrete(series):

@@ -18,20 +18,20 @@ from jnn.hopfield.dynamics.chains import checked_temperatures, run_chains
 from jnn.hopfield.dynamics.energy import NO_SWEEPS, energy_of, require_valid
 from jnn.hopfield.dynamics.sample import require_sweeps
 from jnn.hopfield.dynamics.schedule import PROBES, pilot_schedule
-from jnn.hopfield.dynamics.success import TimeToSolution, time_to_solution
+from jnn.hopfield.dynamics.time_to_solution import TimeToSolution, time_to_solution
 from jnn.hopfield.engines.choice import advance
-from jnn.hopfield.engines.plans import Advanced, Chains, Plan
+from jnn.hopfield.engines.plans import Chains, EngineResult, Plan
 from jnn.hopfield.exact import divide, lowest
 from jnn.hopfield.nets.base import Net, require_binary, require_energy
 from jnn.hopfield.states import checked_rows, clamp_rows
 from jnn.hopfield.types import Clamp, Seed
 
-Kept = tuple[Float[AnyArray, "restarts units"], Float[AnyArray, "restarts 2"]]
+BestSoFar = tuple[Float[AnyArray, "restarts units"], Float[AnyArray, "restarts 2"]]
 """A state of each restart, and its scaled energy."""
 
 RESTARTS, SWEEPS = 64, 1000
-_CHECKS = 20
-_LONGEST_DESCENT, _SWEEPS_FOR_A_DESCENT = 2, 500
+_CHECKPOINTS = 20
+_MAX_QUENCH_SWEEPS, _SWEEPS_PER_QUENCH_SWEEP = 2, 500
 _QUENCH = np.array([1000], np.int32)
 _PILOT_SEED = np.array([1, 2], np.uint32)
 
@@ -142,9 +142,9 @@ def anneal(
     require_choice("update", update, (None, "sequential", "random"))
     require_choice("keep", keep, ("best", "last"))
     couplings, mesh, seed = net.couplings, flat_mesh(mesh), noise.seed_of(key, "anneal")
-    starts = _starts(net, noise.seed_of(key, "anneal", salt=1), states, clamp, restarts)
+    starts = _initial_states(net, noise.seed_of(key, "anneal", salt=1), states, clamp, restarts)
     if temperatures is None:
-        temperatures = _schedule(net, starts, sweeps or SWEEPS, engine)
+        temperatures = _default_schedule(net, starts, sweeps or SWEEPS, engine)
     else:
         temperatures = checked_temperatures("temperatures", temperatures)
         if not is_concrete(temperatures):  # NaN spreads
@@ -163,19 +163,21 @@ def anneal(
     so_far: AnyArray = np.full((count, 2), np.inf, np.float32)
     if states is not None and keep == "best":
         so_far = advance(couplings, report, starts, engine, mesh).scaled_energy[:, 0]
-    stops = np.ceil(np.arange(1, _CHECKS + 1) * len(temperatures) / _CHECKS).astype(np.int32)
+    stops = np.ceil(np.arange(1, _CHECKPOINTS + 1) * len(temperatures) / _CHECKPOINTS).astype(
+        np.int32
+    )
     # Descents from the checked states add at most 4% to the sweeps.
-    descent = min(_LONGEST_DESCENT, len(temperatures) // _SWEEPS_FOR_A_DESCENT)
+    descent = min(_MAX_QUENCH_SWEEPS, len(temperatures) // _SWEEPS_PER_QUENCH_SWEEP)
 
-    def observe(kept: Kept, advanced: Advanced) -> tuple[Kept, AnyArray]:
-        seen = advanced.states, advanced.scaled_energy
+    def observe(kept: BestSoFar, result: EngineResult) -> tuple[BestSoFar, AnyArray]:
+        seen = result.states, result.scaled_energy
         if keep == "last":
             kept = seen[0][:, -1], seen[1][:, -1]
         elif descent:
-            kept = _best_of(kept, *_descend(net, seen[0], starts.clamp, descent, engine, mesh))
+            kept = _update_best(kept, *_quench(net, seen[0], starts.clamp, descent, engine, mesh))
         else:
-            kept = _best_of(kept, *seen)
-        return kept, advanced.scaled_energy[..., 0]
+            kept = _update_best(kept, *seen)
+        return kept, result.scaled_energy[..., 0]
 
     (kept, _), history = run_chains(
         couplings,
@@ -229,10 +231,10 @@ def annealing_schedule(
     require_binary(net, "annealing_schedule")
     require_energy(net, "annealing_schedule")
     require_sweeps(sweeps, least=1)
-    return on_device(_schedule(net, None, sweeps, engine))
+    return on_device(_default_schedule(net, None, sweeps, engine))
 
 
-def _starts(
+def _initial_states(
     net: Net, seed: Seed, states: ArrayLike | None, clamp: ArrayLike | None, restarts: int | None
 ) -> Chains:
     if states is None and clamp is not None:
@@ -253,7 +255,7 @@ def _starts(
     return Chains(rows, None if clamp is None else clamp_rows(clamp, (restarts,), net.shape))
 
 
-def _schedule(net: Net, starts: Chains | None, sweeps: int, engine: str) -> AnyArray:
+def _default_schedule(net: Net, starts: Chains | None, sweeps: int, engine: str) -> AnyArray:
     """The pilot starts from the same random states for every key, but keeps to the clamp."""
     require_memory(48 * sweeps, "the schedule", "make fewer sweeps")
     probes = Chains(random_states(_PILOT_SEED, PROBES, net.size))
@@ -274,7 +276,7 @@ def random_states(seed: Seed, count: int, size: int, draw: int | jax.Array = 0) 
     return 1 - 2 * (words >> 31).astype(np.float32)
 
 
-def _descend(
+def _quench(
     net: Net, states: AnyArray, clamp: Clamp, sweeps: int, engine: str, mesh: Mesh | None
 ) -> tuple[AnyArray, AnyArray]:
     """States of shape (restarts, stops, units) after some sweeps at T = 0, and their energies.
@@ -290,7 +292,7 @@ def _descend(
     return found.states.reshape(states.shape), found.scaled_energy.reshape(len(states), -1, 2)
 
 
-def _best_of(kept: Kept, states: AnyArray, scaled_energy: AnyArray) -> Kept:
+def _update_best(kept: BestSoFar, states: AnyArray, scaled_energy: AnyArray) -> BestSoFar:
     """Of equals the latest, so that it does not matter how the stops are divided among calls."""
     xp, each, stops = namespace(*kept, states), np.arange(len(states)), states.shape[1]
     energies = xp.concatenate([scaled_energy[:, ::-1], kept[1][:, None]], 1)

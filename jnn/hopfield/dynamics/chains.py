@@ -15,10 +15,10 @@ from jnn.core.checks import is_concrete, known_true, real_array
 from jnn.core.devices import on_host
 from jnn.hopfield.bits import WORD, ceil_div
 from jnn.hopfield.engines.choice import advance
-from jnn.hopfield.engines.plans import Advanced, Chains, Plan
+from jnn.hopfield.engines.plans import Chains, EngineResult, Plan
 from jnn.hopfield.nets.base import Couplings
 
-_STATES_AT_ONCE = 2**24
+_CHUNK_VALUES = 2**24
 
 
 def checked_temperatures(name: str, value: ArrayLike) -> AnyArray:
@@ -36,7 +36,7 @@ def run_chains[T](
     chains: Chains,
     engine: str,
     mesh: Mesh | None,
-    observe: Callable[[T, Advanced], tuple[T, PyTree]],
+    observe: Callable[[T, EngineResult], tuple[T, PyTree]],
     kept: T,
 ) -> tuple[T, PyTree]:
     """Hands `observe(kept, advanced)` the chains at a few of the plan's stops at a time.
@@ -47,7 +47,7 @@ def run_chains[T](
     count = len(plan.stops)
     # A packed state also brings an energy, and the steps by which it is observed.
     width = 4 * (net.size // WORD + 4) if plan.packs_states else net.size
-    calls = ceil_div(count, max(1, _STATES_AT_ONCE // max(1, len(chains.states) * width)))
+    calls = ceil_div(count, max(1, _CHUNK_VALUES // max(1, len(chains.states) * width)))
     stops = np.pad(plan.stops, (0, -count % calls), "edge").reshape(calls, -1)
     spans = np.append(np.int32(plan.first_sweep), stops[:-1, -1]), stops
 
@@ -55,9 +55,9 @@ def run_chains[T](
         carry: tuple[PyTree, T], span: tuple[AnyArray, AnyArray]
     ) -> tuple[tuple[PyTree, T], PyTree]:
         own_plan = dataclasses.replace(plan, first_sweep=span[0], stops=span[1])
-        advanced = advance(net, own_plan, chains._replace(**carry[0]), engine, mesh)
-        kept, seen = observe(carry[1], advanced)
-        return ({"states": advanced.last_states(net.size), "swaps": advanced.swaps}, kept), seen
+        result = advance(net, own_plan, chains._replace(**carry[0]), engine, mesh)
+        kept, seen = observe(carry[1], result)
+        return ({"states": result.last_states(net.size), "swaps": result.swaps}, kept), seen
 
     carry = {"states": chains.states, "swaps": chains.swaps}, kept
     if calls > 1 and not is_concrete(net, plan, chains):

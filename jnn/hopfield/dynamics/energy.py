@@ -10,7 +10,7 @@ from jnn.core.arrays import AnyArray
 from jnn.core.checks import is_concrete
 from jnn.core.devices import on_device
 from jnn.hopfield.engines.choice import advance
-from jnn.hopfield.engines.plans import INVALID, Advanced, Chains, Plan
+from jnn.hopfield.engines.plans import INVALID, Chains, EngineResult, Plan
 from jnn.hopfield.exact import divide
 from jnn.hopfield.nets.base import AnyNet, Energy, require_energy, require_net
 from jnn.hopfield.states import Shape
@@ -68,7 +68,9 @@ def _(
     return _with_derivative(*arguments), change + 0 * jax.lax.stop_gradient(values)
 
 
-def require_valid(net: AnyNet, name: str, rows: AnyArray, batch: Shape, found: Advanced) -> None:
+def require_valid(
+    net: AnyNet, name: str, rows: AnyArray, batch: Shape, found: EngineResult
+) -> None:
     """Outside tracing, says why an engine gave NaN. Engines check states as they read them."""
     if not is_concrete(found.outcomes) or not np.isnan(found.scaled_energy[..., 0]).any():
         return

@@ -14,11 +14,11 @@ from jnn.core.estimates import (
 )
 from jnn.core.pytrees import Record, static
 
-FEWEST_SAMPLES = 50
-FEWEST_TRIPS = 5
-_FEWEST_OF_A_LADDER = 20
+MIN_SAMPLES = 50
+MIN_ROUND_TRIPS = 5
+_MIN_LADDER_SAMPLES = 20
 """Independent samples of a sum over the ladder. Frozen states give about one for each replica."""
-_MOST_DRIFT = 5
+_MAX_DRIFT = 5
 """In standard errors."""
 
 
@@ -52,7 +52,9 @@ class Equilibration(Record):
 
 
 @np.errstate(invalid="ignore")  # a state that the energy forbids is reported below
-def judged(series: Series, temperatures: np.ndarray, trips: np.ndarray, thin: int) -> Equilibration:
+def check_equilibration(
+    series: Series, temperatures: np.ndarray, trips: np.ndarray, thin: int
+) -> Equilibration:
     energy, m, q = (np.asarray(each).swapaxes(0, 1) for each in series)
     replicas, times = energy.shape[1:]
     taus, errors = np.stack(
@@ -65,11 +67,11 @@ def judged(series: Series, temperatures: np.ndarray, trips: np.ndarray, thin: in
     problems = []
     if replicas < 2:
         problems.append("One replica cannot show that it is not stuck; run at least 2.")
-    if (few := temperatures[samples < FEWEST_SAMPLES]).size:
+    if (few := temperatures[samples < MIN_SAMPLES]).size:
         which = f"{few.size} temperatures from {few.min():.4g} to {few.max():.4g} have"
         which = which if few.size > 1 else f"T = {few[0]:.4g} has"
-        problems.append(f"{which} fewer than {FEWEST_SAMPLES} independent samples; run longer.")
-    if len(temperatures) > 1 and trips.min() < FEWEST_TRIPS:
+        problems.append(f"{which} fewer than {MIN_SAMPLES} independent samples; run longer.")
+    if len(temperatures) > 1 and trips.min() < MIN_ROUND_TRIPS:
         problems.append(
             f"A replica's states made only {trips.min()} round trips along the ladder; run longer, "
             "or add temperatures where the swap rate is low."
@@ -79,7 +81,7 @@ def judged(series: Series, temperatures: np.ndarray, trips: np.ndarray, thin: in
             "The energy or magnetization of a whole ladder changes too slowly; run longer, or "
             "raise the hottest temperature."
         )
-    if _is_settling(energy.sum(0, float)):
+    if _is_drifting(energy.sum(0, float)):
         problems.append("The energy was still settling when the records began; raise burn_in.")
     if not np.isfinite(energy).all():
         problems = ["Some energies are not finite; look at the net, or raise burn_in."]
@@ -92,15 +94,15 @@ def _is_frozen(energy: np.ndarray, m: np.ndarray) -> bool:
     of_energy, of_m = energy.size / (
         2 * integrated_autocorrelation_time(np.stack([energy, m])).mean
     )
-    fewest = _FEWEST_OF_A_LADDER + 2 * len(energy)
+    fewest = _MIN_LADDER_SAMPLES + 2 * len(energy)
     return not of_energy >= fewest or of_m < fewest
 
 
-def _is_settling(energy: np.ndarray) -> bool:
+def _is_drifting(energy: np.ndarray) -> bool:
     """Whether the first record or the first half stands out, by the spread of the second half."""
     early, late = np.array_split(energy, 2, axis=1)
     if late.shape[1] < MIN_SERIES_LENGTH:
         return False
     first_gap, early_gap = energy[:, 0].mean() - late.mean(), early.mean() - late.mean()
     error = np.sqrt(2 * variance_of_mean(late).mean)
-    return abs(first_gap) > _MOST_DRIFT * late.std() or abs(early_gap) > _MOST_DRIFT * error
+    return abs(first_gap) > _MAX_DRIFT * late.std() or abs(early_gap) > _MAX_DRIFT * error

@@ -23,7 +23,7 @@ _PROBES, _QUENCH = 8, np.array([100], np.int32)
 _HOTTEST_OVER_FIELD, _HOTTEST_OVER_COLDEST = 1.3, 5
 _COLDEST = 1e-30
 _PILOTS, _PILOT_SWEEPS, _PILOT_REPLICAS = 4, 100, 2
-_MOST_RUNGS, _GRID_STEPS = 1024, 2**15
+_MAX_TEMPERATURES, _GRID_STEPS = 1024, 2**15
 
 
 def ladder(
@@ -59,28 +59,28 @@ def ladder(
     require_binary(net, "ladder")
     require_energy(net, "ladder")
     if count is None:
-        count = min(8 * math.ceil(0.1 * math.sqrt(net.size)), _MOST_RUNGS)
+        count = min(8 * math.ceil(0.1 * math.sqrt(net.size)), _MAX_TEMPERATURES)
     require_count("count", count, least=2)
-    if count > _MOST_RUNGS:
-        raise ValueError(f"count can be up to {_MOST_RUNGS:,}, not {count:,}")
+    if count > _MAX_TEMPERATURES:
+        raise ValueError(f"count can be up to {_MAX_TEMPERATURES:,}, not {count:,}")
     chains = _PILOT_REPLICAS * count
     require_memory(24 * chains * net.size, f"{count} temperatures", "ask for fewer")
 
     # Rungs are whole numbers that index a grid, so that no device rounds them in a way of its own.
-    grid = _grid(net.couplings, coldest, hottest, engine)
+    grid = _temperature_grid(net.couplings, coldest, hottest, engine)
     steps: AnyArray = (np.arange(count) * _GRID_STEPS // (count - 1)).astype(np.int32)
     states = random_states(_SEED, chains, net.size)
     for pilot in range(_PILOTS):
         stop = np.array([(pilot + 1) * _PILOT_SWEEPS], np.int32)
         temperatures = namespace(grid, steps).asarray(grid)[steps]
-        plan, start = tempering(stop, _SEED, states, temperatures, stop[0] - _PILOT_SWEEPS)
+        plan, start = tempering_plan(stop, _SEED, states, temperatures, stop[0] - _PILOT_SWEEPS)
         end = advance(net.couplings, plan, start, engine)
         accepted = end.swaps.accepted.reshape(-1, count).sum(0, np.int32)[:-1]  # type: ignore[union-attr]
-        states, steps = end.states[:, 0], _respaced(steps, accepted)
-    return on_device(namespace(grid, steps).asarray(grid)[steps] + end.defects()[0])
+        states, steps = end.states[:, 0], _equalise_swap_rates(steps, accepted)
+    return on_device(namespace(grid, steps).asarray(grid)[steps] + end.nan_flags()[0])
 
 
-def tempering(
+def tempering_plan(
     stops: np.ndarray,
     seed: Seed,
     states: AnyArray,
@@ -91,7 +91,7 @@ def tempering(
     """What an engine needs to run ladders from `states`, which has a row for each rung of each."""
     xp, count = namespace(temperatures), len(states)
     betas = 1 / temperatures
-    options |= {"first_sweep": np.int32(first_sweep), "gaps": betas - xp.roll(betas, -1)}
+    options |= {"first_sweep": np.int32(first_sweep), "beta_gaps": betas - xp.roll(betas, -1)}
     numbers, swaps = np.arange(count, dtype=np.uint32), Swaps(*np.zeros((3, count), np.int32))
     each = xp.tile(temperatures, count // len(temperatures))
     return Plan(stops, "grouped", "glauber", seed, **options), Chains(
@@ -99,13 +99,15 @@ def tempering(
     )
 
 
-def _grid(net: Couplings, coldest: float | None, hottest: float | None, engine: str) -> AnyArray:
+def _temperature_grid(
+    net: Couplings, coldest: float | None, hottest: float | None, engine: str
+) -> AnyArray:
     for name, value in {"coldest": coldest, "hottest": hottest}.items():
         if value is not None:
             require_positive(name, value)
             if known_true(value < _COLDEST) or known_true(value > 1 / _COLDEST):
                 raise ValueError(f"{name} must be from 1e-30 to 1e30, not {value}; rescale the net")
-    top = _too_hot_for_order(net, engine) if hottest is None else hottest
+    top = _paramagnetic_temperature(net, engine) if hottest is None else hottest
     if coldest is None:
         return top * np.geomspace(1 / _HOTTEST_OVER_COLDEST, 1, _GRID_STEPS + 1, dtype=np.float32)
     if known_true(coldest >= top):
@@ -114,7 +116,7 @@ def _grid(net: Couplings, coldest: float | None, hottest: float | None, engine: 
     return xp.geomspace(*ends, _GRID_STEPS + 1).astype(np.float32)
 
 
-def _too_hot_for_order(net: Couplings, engine: str) -> AnyArray:
+def _paramagnetic_temperature(net: Couplings, engine: str) -> AnyArray:
     probes = Chains(random_states(_SEED, _PROBES, net.size))
     in_minima = advance(net, Plan(_QUENCH, "grouped", wants_fields=True), probes, engine)
     fields = divide(in_minima.states, on_host(net.field_scale))
@@ -127,9 +129,9 @@ def _too_hot_for_order(net: Couplings, engine: str) -> AnyArray:
     return xp.ldexp(xp.round(32 * fraction), exponent - 5)
 
 
-def _respaced(steps: AnyArray, accepted: AnyArray) -> AnyArray:
+def _equalise_swap_rates(steps: AnyArray, accepted: AnyArray) -> AnyArray:
     """Rungs at equal intervals of the running sum of rejected swaps, interpolated linearly."""
-    xp, gaps, offered = (
+    xp, pairs, offered = (
         namespace(steps, accepted),
         len(accepted),
         _PILOT_REPLICAS * _PILOT_SWEEPS // 2,
@@ -137,7 +139,7 @@ def _respaced(steps: AnyArray, accepted: AnyArray) -> AnyArray:
     # A little is added, so that frozen temperatures, where every swap succeeds, keep some rungs.
     rejected = offered - accepted + ceil_div(offered, 10)
     ends = xp.cumsum(rejected, dtype=np.int32)
-    wanted = np.arange(gaps, dtype=np.int32) * ends[-1] // gaps
+    wanted = np.arange(pairs, dtype=np.int32) * ends[-1] // pairs
     gap, steps = xp.searchsorted(ends, wanted, side="right"), xp.asarray(steps)
     back = (ends[gap] - wanted) * xp.diff(steps)[gap] // rejected[gap]
     return xp.concatenate([steps[gap + 1] - back, steps[-1:]])

@@ -20,9 +20,9 @@ from jnn.hopfield.dynamics.energy import energy_of, require_valid
 from jnn.hopfield.engines.blocked import over_tiles
 from jnn.hopfield.engines.choice import advance
 from jnn.hopfield.engines.plans import CONVERGED, CYCLED, Chains, Plan
-from jnn.hopfield.nets.base import AnyNet, RealValued, require_net, with_defect
+from jnn.hopfield.nets.base import AnyNet, RealValued, propagate_nan, require_net
 
-MOST_SWEEPS = 2**30 - 1
+MAX_SWEEPS = 2**30 - 1
 
 
 class Recall(Record):
@@ -92,7 +92,7 @@ def recall(
     if is_concrete(net, plan, cues, clamp):
         return _recall(net, plan, cues, clamp, engine, flat_mesh(mesh))
     if not net.is_binary:
-        net, cues = _without_derivative(net, cues)
+        net, cues = _forbid_derivative(net, cues)
     return _recall_traced(net, plan, cues, clamp, engine, flat_mesh(mesh))
 
 
@@ -125,9 +125,9 @@ def recall_plan(
     if is_concrete(max_sweeps):
         max_sweeps = max_sweeps.item() if isinstance(max_sweeps, jax.Array) else max_sweeps
         require_count("max_sweeps", max_sweeps, least=0)
-        stops: AnyArray = np.array([min(max_sweeps, MOST_SWEEPS)], np.int32)
+        stops: AnyArray = np.array([min(max_sweeps, MAX_SWEEPS)], np.int32)
     else:
-        stops = jnp.clip(max_sweeps, 0, MOST_SWEEPS).astype(jnp.int32)[None]
+        stops = jnp.clip(max_sweeps, 0, MAX_SWEEPS).astype(jnp.int32)[None]
     seed = noise.seed_of(key, 'update="random"') if update == "random" else None
     return Plan(stops, update, seed=seed)
 
@@ -157,11 +157,11 @@ def is_stable(net: AnyNet, states: ArrayLike) -> Bool[Array, "..."]:
     out = recall(net, states, "synchronous", max_sweeps=1)
     if is_concrete(out):
         return out.converged
-    return _unless_nan(out.converged, out.states.reshape(*out.sweeps.shape, net.size)[..., 0])
+    return _raise_on_nan(out.converged, out.states.reshape(*out.sweeps.shape, net.size)[..., 0])
 
 
 @jax.jit
-def _unless_nan(flags: jax.Array, marks: jax.Array) -> jax.Array:
+def _raise_on_nan(flags: jax.Array, marks: jax.Array) -> jax.Array:
     def copy(out: np.ndarray, flags: np.ndarray, marks: np.ndarray, rows: None) -> None:
         if np.isnan(marks).any():
             raise ValueError("is_stable was given a net or states that are invalid, such as 0/1")
@@ -174,11 +174,11 @@ def _unless_nan(flags: jax.Array, marks: jax.Array) -> jax.Array:
 
 
 @jax.custom_jvp
-def _without_derivative(*arguments: PyTree) -> PyTree:
+def _forbid_derivative(*arguments: PyTree) -> PyTree:
     return arguments
 
 
-@_without_derivative.defjvp
+@_forbid_derivative.defjvp
 def _(arguments: PyTree, changes: PyTree) -> PyTree:
     raise TypeError(
         "recall of real-valued units stops when it converges, and cannot be differentiated; "
@@ -221,17 +221,17 @@ def retrieve(
     rows, clamp, batch = net.flat_states("cues", cues, clamp)
     net.require_states("cues", rows, batch)
     options = steps, tuning_for(net, rows).tile_chains
-    found = map_rows(_updates, net, Chains(rows, clamp), options, flat_mesh(mesh), net.sweep_cost)
+    found = map_rows(_retrieve, net, Chains(rows, clamp), options, flat_mesh(mesh), net.sweep_cost)
     return on_device(found.reshape(batch + net.shape))
 
 
 @partial(jax.jit, static_argnums=(2, 3))
-def _updates(net: RealValued, cues: Chains, steps: int, tile: int) -> AnyArray:
+def _retrieve(net: RealValued, cues: Chains, steps: int, tile: int) -> AnyArray:
     def of_tile(cues: Chains) -> jax.Array:
         def step(states: jax.Array, _: None) -> tuple[jax.Array, None]:
             return net.update(states, cues.clamp)[0], None
 
-        start = with_defect(jnp.asarray(cues.states), net.defect)
+        start = propagate_nan(jnp.asarray(cues.states), net.nan_flag)
         found = jax.lax.scan(step, start, length=steps)[0]
         return jnp.where(net.is_state(start)[:, None], found, np.nan)
 

@@ -15,7 +15,7 @@ from jnn.core.devices import matmul
 from jnn.core.memory import require_memory
 from jnn.hopfield import bits
 from jnn.hopfield.exact import EXACT, whole_product
-from jnn.hopfield.nets.base import with_defect
+from jnn.hopfield.nets.base import propagate_nan
 from jnn.hopfield.rules.pseudo_inverse import gram_inverse
 from jnn.hopfield.states import checked_rows, pack_patterns
 
@@ -42,31 +42,31 @@ def replay(
     """
     require_choice("rule", rule, ("hebb", "pseudo_inverse"))
     require_count("steps", steps)
-    stored, shape, defect = pack_patterns(patterns)
+    stored, shape, nan_flag = pack_patterns(patterns)
     rows, batch = checked_rows("cues", cues, shape)
     size, count = math.prod(shape), len(stored)
     require_memory(8 * len(rows) * steps * size, "the states", "ask for fewer steps or cues")
     signs = bits.unpack(stored, size, np.int8)
-    unmixing = gram_inverse(signs.astype(np.float32)) if rule == "pseudo_inverse" else None
+    gram_inv = gram_inverse(signs.astype(np.float32)) if rule == "pseudo_inverse" else None
     successors = signs[np.append(np.arange(1, count), 0 if cyclic else count - 1)]
-    visited = _play(signs, successors, unmixing, with_defect(rows, defect), steps)
+    visited = _run_sequence(signs, successors, gram_inv, propagate_nan(rows, nan_flag), steps)
     return visited.reshape(*batch, steps, *shape)
 
 
 @partial(jax.jit, static_argnames="steps")
-def _play(
+def _run_sequence(
     patterns: jax.Array,
     successors: jax.Array,
-    unmixing: jax.Array | None,
+    gram_inv: jax.Array | None,
     cues: jax.Array,
     steps: int,
 ) -> jax.Array:
     def step(states: jax.Array, _: None) -> tuple[jax.Array, jax.Array]:
         m = matmul(states, patterns.T.astype(jnp.float32))
-        if unmixing is None and patterns.size > EXACT:
+        if gram_inv is None and patterns.size > EXACT:
             fields = whole_product(m, successors, patterns.shape[1])
         else:
-            m = m if unmixing is None else matmul(m, unmixing)
+            m = m if gram_inv is None else matmul(m, gram_inv)
             fields = matmul(m, successors.astype(jnp.float32))
         return (jnp.where(fields < 0, np.float32(-1), 1),) * 2
 

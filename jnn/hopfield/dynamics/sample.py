@@ -17,10 +17,10 @@ from jnn.core.sharding import flat_mesh, without_ambient_mesh
 from jnn.hopfield import noise
 from jnn.hopfield.dynamics.chains import checked_temperatures, run_chains
 from jnn.hopfield.dynamics.energy import energy_of, require_valid
-from jnn.hopfield.dynamics.recall import MOST_SWEEPS, checked_update
-from jnn.hopfield.dynamics.records import Observers, Recorder, recording_times
+from jnn.hopfield.dynamics.recall import MAX_SWEEPS, checked_update
+from jnn.hopfield.dynamics.recording import Observers, Recorder, recording_times
 from jnn.hopfield.engines.choice import advance
-from jnn.hopfield.engines.plans import Advanced, Chains, Plan
+from jnn.hopfield.engines.plans import Chains, EngineResult, Plan
 from jnn.hopfield.nets.base import Net, require_binary
 from jnn.hopfield.states import Shape, as_rows, clamp_rows
 
@@ -95,8 +95,8 @@ def sample(
         needed = 4 * len(chains.states) * (3 * width * len(times) + net.size) + 8 * len(times)
         require_memory(needed, "the record and the states", "raise thin, or run fewer chains")
 
-        def observe(last: AnyArray, advanced: Advanced) -> tuple[AnyArray, PyTree]:
-            return advanced.last_states(net.size), recorder.observe(advanced)
+        def observe(last: AnyArray, result: EngineResult) -> tuple[AnyArray, PyTree]:
+            return result.last_states(net.size), recorder.observe(result)
 
         stops = np.arange(times.start, times.stop, times.step, dtype=np.int32)
         wants_energy, packs = "energy" in recorder.observers, recorder.takes_packed_states
@@ -115,8 +115,8 @@ def sample(
 
 def require_sweeps(sweeps: int, least: int) -> None:
     require_count("sweeps", sweeps, least)
-    if sweeps > MOST_SWEEPS:
-        raise ValueError(f"sweeps can be up to {MOST_SWEEPS:,}, not {sweeps:,}; make several runs")
+    if sweeps > MAX_SWEEPS:
+        raise ValueError(f"sweeps can be up to {MAX_SWEEPS:,}, not {sweeps:,}; make several runs")
 
 
 def _chains(

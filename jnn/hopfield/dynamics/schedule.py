@@ -22,21 +22,21 @@ from jnn.hopfield.nets.base import Couplings
 
 PROBES = 8
 """The chains of the pilot."""
-_LONGEST_PILOT = 12
+_MAX_PILOT_SWEEPS = 12
 _QUANTILES = 256
-_MELTING_SWEEPS, _MELTING_AT_MOST_ONE_IN = 60, 6
+_HOT_SWEEPS, _MIN_SWEEPS_PER_HOT_SWEEP = 60, 6
 _TIE = np.float32(2**-14)
 """A field below this share of its unit's largest is taken for a rounded zero."""
 
 # Gaps and temperatures lie on a logarithmic scale of whole steps, and are counted in bins.
 _OCTAVE, _BIN = 1024, 256
-_WITHIN_AN_OCTAVE = np.exp2(np.arange(_OCTAVE) / _OCTAVE).astype(np.float32)
+_OCTAVE_TABLE = np.exp2(np.arange(_OCTAVE) / _OCTAVE).astype(np.float32)
 _BINS = np.arange(-130 * _OCTAVE // _BIN, 130 * _OCTAVE // _BIN, dtype=np.int32)
 
 # The sweeps that a gap asks for at each ratio ΔE/T follow a gamma distribution with its mode at 7.
 _BINS_BELOW = np.arange(2, 20, dtype=np.int32)
 _RATIOS = np.exp2(_BINS_BELOW * _BIN / _OCTAVE) / 7
-_SWEEPS_ASKED = np.round(200 * (_RATIOS * np.exp(1 - _RATIOS)) ** 8).astype(np.int32)
+_KERNEL = np.round(200 * (_RATIOS * np.exp(1 - _RATIOS)) ** 8).astype(np.int32)
 # Bins count by the root of their gaps, so that a few units on a scale of their own get sweeps too.
 _ROOTS = np.round(16 * np.sqrt(np.arange(_QUANTILES + 1))).astype(np.int32)
 
@@ -45,18 +45,18 @@ def pilot_schedule(
     net: Couplings, probes: Chains, sweeps: int, engine: str
 ) -> Float[AnyArray, " sweeps"]:
     """Takes the probes down towards local minima, and spreads the sweeps over their gaps."""
-    stop = np.array([np.clip(sweeps // 10, 2, _LONGEST_PILOT)], np.int32)
+    stop = np.array([np.clip(sweeps // 10, 2, _MAX_PILOT_SWEEPS)], np.int32)
     minima = advance(net, Plan(stop, "grouped", wants_energy=False), probes, engine).states[:, 0]
     report = Plan(NO_SWEEPS, None, wants_energy=False, wants_fields=True)
     fields = advance(net, report, Chains(minima), engine).states[:, 0]
     is_held = np.False_ if probes.clamp is None else probes.clamp
     xp, (fields, is_held, scale) = host_or_traced(fields, is_held, net.field_scale)
     sizes = _quantiles(xp, xp.where(is_held, 0, abs(fields)))
-    gaps = _in_steps(xp, sizes) + _OCTAVE  # ΔE = 2|h|
-    shares = _with_melting(xp, _sweeps_by_bin(xp, gaps), gaps, sweeps)
-    steps = _spread(xp, shares, sweeps) - _in_steps(xp, scale)
+    gaps = _log_steps(xp, sizes) + _OCTAVE  # ΔE = 2|h|
+    shares = _add_hot_start(xp, _sweep_density(xp, gaps), gaps, sweeps)
+    steps = _allocate_sweeps(xp, shares, sweeps) - _log_steps(xp, scale)
     octaves, within = xp.divmod(steps, _OCTAVE)
-    return xp.ldexp(xp.asarray(_WITHIN_AN_OCTAVE)[within], octaves.clip(-120, 120))
+    return xp.ldexp(xp.asarray(_OCTAVE_TABLE)[within], octaves.clip(-120, 120))
 
 
 def _quantiles(xp: ModuleType, sizes: Float[AnyArray, "probes units"]) -> AnyArray:
@@ -68,26 +68,26 @@ def _quantiles(xp: ModuleType, sizes: Float[AnyArray, "probes units"]) -> AnyArr
     return xp.where(count > 0, ordered[len(ordered) - 1 - from_the_top], np.float32(1))
 
 
-def _sweeps_by_bin(xp: ModuleType, gaps: Int[AnyArray, " quantiles"]) -> AnyArray:
+def _sweep_density(xp: ModuleType, gaps: Int[AnyArray, " quantiles"]) -> AnyArray:
     """In proportion, the sweeps to make at the temperatures of each bin."""
     edges = _BIN * np.arange(_BINS[0], _BINS[-1] + _BINS_BELOW[-1] + 2) - _BIN // 2
     counts = xp.diff(xp.searchsorted(xp.sort(gaps), edges))
     above = np.arange(len(_BINS))[:, None] + _BINS_BELOW[None]
-    return (xp.asarray(_ROOTS)[counts][above] * _SWEEPS_ASKED[None]).sum(1, dtype=np.int32)
+    return (xp.asarray(_ROOTS)[counts][above] * _KERNEL[None]).sum(1, dtype=np.int32)
 
 
-def _with_melting(xp: ModuleType, shares: AnyArray, gaps: AnyArray, sweeps: int) -> AnyArray:
+def _add_hot_start(xp: ModuleType, shares: AnyArray, gaps: AnyArray, sweeps: int) -> AnyArray:
     """Adds a quick descent from above the largest gap to below the median.
 
     A few heavy units, such as a knapsack's top slack bits, would else keep their random start.
     """
     top, middle, steps = gaps[0] + _OCTAVE, gaps[_QUANTILES // 2] - _OCTAVE, _BIN * _BINS
     is_hot = (middle <= steps) & (steps <= top)
-    one_in = max(_MELTING_AT_MOST_ONE_IN, sweeps // _MELTING_SWEEPS)
+    one_in = max(_MIN_SWEEPS_PER_HOT_SWEEP, sweeps // _HOT_SWEEPS)
     return (shares + is_hot * (shares.sum() // one_in // is_hot.sum())).astype(np.int32)
 
 
-def _spread(xp: ModuleType, shares: Int[AnyArray, " bins"], sweeps: int) -> AnyArray:
+def _allocate_sweeps(xp: ModuleType, shares: Int[AnyArray, " bins"], sweeps: int) -> AnyArray:
     """Falling steps, evenly spaced within each bin, and as many in it as its share."""
     ends = _BIN * shares.cumsum(dtype=np.int32)
     remaining = ((np.arange(sweeps, 0, -1) - 0.5) / sweeps).astype(np.float32)
@@ -97,8 +97,8 @@ def _spread(xp: ModuleType, shares: Int[AnyArray, " bins"], sweeps: int) -> AnyA
     return _BIN * xp.asarray(_BINS)[bins] + _BIN // 2 + (places - ends[bins]) // shares[bins]
 
 
-def _in_steps(xp: ModuleType, values: AnyArray) -> AnyArray:
+def _log_steps(xp: ModuleType, values: AnyArray) -> AnyArray:
     """The logarithm of positive numbers, rounded up to a step."""
     mantissas, exponents = xp.frexp(values.astype(np.float32))
-    within = xp.searchsorted(_WITHIN_AN_OCTAVE, 2 * mantissas)
+    within = xp.searchsorted(_OCTAVE_TABLE, 2 * mantissas)
     return (_OCTAVE * (exponents - 1) + within).astype(np.int32)

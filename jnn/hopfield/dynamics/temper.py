@@ -18,12 +18,12 @@ from jnn.hopfield import noise
 from jnn.hopfield.dynamics.anneal import random_states
 from jnn.hopfield.dynamics.chains import checked_temperatures, run_chains
 from jnn.hopfield.dynamics.energy import energy_of, require_valid
-from jnn.hopfield.dynamics.equilibration import Equilibration, Series, judged
-from jnn.hopfield.dynamics.ladder import ladder, tempering
-from jnn.hopfield.dynamics.records import Observers, Recorder, mean_spin, observed, recording_times
+from jnn.hopfield.dynamics.equilibration import Equilibration, Series, check_equilibration
+from jnn.hopfield.dynamics.ladder import ladder, tempering_plan
+from jnn.hopfield.dynamics.recording import Observers, Recorder, mean_spin, measure, recording_times
 from jnn.hopfield.dynamics.sample import require_sweeps
 from jnn.hopfield.engines.choice import advance
-from jnn.hopfield.engines.plans import Advanced, Swaps
+from jnn.hopfield.engines.plans import EngineResult, Swaps
 from jnn.hopfield.exact import divide
 from jnn.hopfield.nets.base import Net, require_binary, require_energy
 from jnn.hopfield.states import Shape, checked_rows
@@ -58,7 +58,7 @@ class Tempered(ShownAsTable, Record):
                 "jax.tree.map(lambda a: a[i], runs), or pass the stack to hopfield.observables"
             )
         temperatures, trips = np.asarray(self.temperatures), np.asarray(self.round_trips)
-        return judged(self.series, temperatures, trips, self.thin)
+        return check_equilibration(self.series, temperatures, trips, self.thin)
 
     def table(self) -> Table:
         if not self._is_one_run():
@@ -140,23 +140,23 @@ def temper(
 
     def until(
         stop: int, states: AnyArray, first_sweep: int, swaps: Swaps | None = None
-    ) -> Advanced:
-        plan, chains = tempering(
+    ) -> EngineResult:
+        plan, chains = tempering_plan(
             np.array([stop], np.int32), seed, states, temperatures, first_sweep
         )
         chains = chains if swaps is None else chains._replace(swaps=swaps)
         return advance(net.couplings, plan, chains, engine, mesh)
 
-    def observe(last: PyTree, advanced: Advanced) -> tuple[PyTree, PyTree]:
-        seen = _series(net, advanced, batch), recorder.observe(advanced)
-        return (advanced.last_states(net.size), advanced.swaps), seen
+    def observe(last: PyTree, result: EngineResult) -> tuple[PyTree, PyTree]:
+        seen = _series(net, result, batch), recorder.observe(result)
+        return (result.last_states(net.size), result.swaps), seen
 
-    states = _starts(net, states, key, batch)
+    states = _initial_states(net, states, key, batch)
     states = states if is_concrete(temperatures) else states + 0 * temperatures.sum()  # NaN spreads
     warm = until(burn_in, states, 0)
     stops = np.arange(times.start, times.stop, times.step, dtype=np.int32)
     packs = recorder.takes_packed_states
-    plan, chains = tempering(
+    plan, chains = tempering_plan(
         stops, seed, warm.states[:, 0], temperatures, burn_in, packs_states=packs
     )
     # A state that was last hot during the burn-in still completes its trip.
@@ -168,7 +168,7 @@ def temper(
     require_valid(net, "states", np.ones(net.size), (), end)
 
     accepted, _, trips = (counts.reshape(batch) for counts in end.swaps)  # type: ignore[union-attr]
-    rates = _swap_rates(accepted, burn_in, sweeps) + end.defects().reshape(batch)[:, 1:]
+    rates = _swap_rates(accepted, burn_in, sweeps) + end.nan_flags().reshape(batch)[:, 1:]
     energy = energy_of(net.couplings, end.states[:, 0], end.scaled_energy[:, 0])
     arrays = {
         "states": end.states.reshape(batch + net.shape),
@@ -199,7 +199,7 @@ def checked_ladder(temperatures: ArrayLike) -> AnyArray:
     return xp.where(is_warm, temperatures, np.float32(np.nan))
 
 
-def _starts(net: Net, states: ArrayLike | None, key: jax.Array, batch: Shape) -> AnyArray:
+def _initial_states(net: Net, states: ArrayLike | None, key: jax.Array, batch: Shape) -> AnyArray:
     if states is None:
         return random_states(noise.seed_of(key, "temper", salt=1), batch[0] * batch[1], net.size)
     rows, given = checked_rows("states", states, net.shape)
@@ -214,13 +214,13 @@ def _starts(net: Net, states: ArrayLike | None, key: jax.Array, batch: Shape) ->
     return rows if is_concrete(rows) else rows + 0 * rows.sum()  # NaN spreads
 
 
-def _series(net: Net, advanced: Advanced, batch: Shape) -> Series:
+def _series(net: Net, result: EngineResult, batch: Shape) -> Series:
     """Each of shape (chains, stops)."""
-    words = advanced.words()
+    words = result.words()
     pairs = words[: batch[0] // 2 * 2 * batch[1]].reshape(-1, 2, batch[1], *words.shape[1:])
     overlap = mean_spin(pairs[:, 0] ^ pairs[:, 1], net.size).reshape(-1, words.shape[1])
-    energy, magnetization = (observed(net, name, advanced) for name in ("energy", "magnetization"))
-    return Series(energy, magnetization, overlap + advanced.defects()[0])
+    energy, magnetization = (measure(net, name, result) for name in ("energy", "magnetization"))
+    return Series(energy, magnetization, overlap + result.nan_flags()[0])
 
 
 def _swap_rates(accepted: AnyArray, burn_in: int, sweeps: int) -> AnyArray:

@@ -17,7 +17,7 @@ from jnn.hopfield.engines.choice import advance
 from jnn.hopfield.engines.plans import Chains
 from jnn.hopfield.nets.base import AnyNet
 
-_MOST_VALUES = 2**29
+_MAX_VALUES = 2**29
 _STATES_PER_CALL = 64  # one size, so that traces of any length share a compilation
 
 
@@ -91,15 +91,15 @@ def trace(
 
     count = min(len(changes) + 1, most or np.inf)
     kept = np.linspace(0, len(changes), int(count)).round().astype(int)
-    states = _replay(first, changes, kept)
+    states = _apply_changes(first, changes, kept)
     units = np.array([-1] + [-1 if at_once else units[0] for units, _ in changes])[kept]
     return Trace(states, _energies(net, states), units, kept, bool(end.converged), bool(end.cycled))
 
 
-def _replay(
+def _apply_changes(
     cue: np.ndarray, changes: list[tuple[np.ndarray, np.ndarray]], kept: np.ndarray
 ) -> np.ndarray:
-    if len(kept) * cue.size > _MOST_VALUES:
+    if len(kept) * cue.size > _MAX_VALUES:
         raise ValueError(
             f"a trace of {len(kept):,} states of {cue.size:,} units would take "
             f"{4e-9 * len(kept) * cue.size:.1f} GB, and the limit is 2.1; keep fewer with most=100"

@@ -17,17 +17,17 @@ from jnn.hopfield.engines.plans import Chains, Plan
 from jnn.hopfield.nets.base import (
     Net,
     biases,
-    hollow,
     require_binary,
     require_energy,
     stored_patterns,
     weights,
+    zero_diagonal,
 )
 from jnn.hopfield.nets.from_weights import checked_matrix
 from jnn.hopfield.nets.matrix import Matrix
 from jnn.hopfield.types import Scalar
 
-_DREAMS_AT_ONCE = 16
+_BATCH_SIZE = 16
 
 
 def unlearn(net: Net, *, key: jax.Array, dreams: int | None = None, rate: float = 0.01) -> Net:
@@ -56,23 +56,29 @@ def unlearn(net: Net, *, key: jax.Array, dreams: int | None = None, rate: float 
         dreams = round(0.6 * len(stored_patterns(net, "count; give dreams")) / rate)
     require_count("dreams", dreams, least=0)
     start = Matrix(
-        net.size, biases(net)[None], np.ones((), np.float32), w[None], defect=net.couplings.defect
+        net.size,
+        biases(net)[None],
+        np.ones((), np.float32),
+        w[None],
+        nan_flag=net.couplings.nan_flag,
     )
-    couplings = _dream(start, noise.seed_of(key, "unlearn"), dreams, rate)
+    couplings = _unlearn(start, noise.seed_of(key, "unlearn"), dreams, rate)
     return Net(couplings, net.packed_patterns, net.shape, None)
 
 
 @jax.jit
-def _dream(start: Matrix, seed: jax.Array, dreams: int, rate: float) -> Matrix:
+def _unlearn(start: Matrix, seed: jax.Array, dreams: int, rate: float) -> Matrix:
     def unlearning_step(number: jax.Array, now: Matrix) -> Matrix:
-        cues = Chains(random_states(seed, _DREAMS_AT_ONCE, now.size, number))
+        cues = Chains(random_states(seed, _BATCH_SIZE, now.size, number))
         ends = advance(now, Plan(np.array([100], np.int32), wants_energy=False), cues).states[:, 0]
-        due = number * _DREAMS_AT_ONCE + jnp.arange(_DREAMS_AT_ONCE) < dreams
-        dreamt = ends * due[:, None]
-        change = (rate / now.size * hollow(matmul(dreamt.T, dreamt))).astype(jnp.float32)
+        due = number * _BATCH_SIZE + jnp.arange(_BATCH_SIZE) < dreams
+        attractors = ends * due[:, None]
+        change = (rate / now.size * zero_diagonal(matmul(attractors.T, attractors))).astype(
+            jnp.float32
+        )
         return dataclasses.replace(now, planes=now.planes - change[None])
 
-    return lax.fori_loop(0, ceil_div(dreams, _DREAMS_AT_ONCE), unlearning_step, start)
+    return lax.fori_loop(0, ceil_div(dreams, _BATCH_SIZE), unlearning_step, start)
 
 
 def dilute(net: Net, share: Scalar, *, key: jax.Array) -> Net:

@@ -11,16 +11,16 @@ from jax import Array, lax
 from jnn.core.devices import Tuning
 from jnn.hopfield.bits import WORD, ceil_div
 from jnn.hopfield.engines import loops
-from jnn.hopfield.engines.plans import Advanced, Chains, Plan
+from jnn.hopfield.engines.plans import Chains, EngineResult, Plan
 from jnn.hopfield.nets.base import Block, Couplings, Energy, Pairwise, RealValued
-from jnn.hopfield.nets.hebbian import ByOverlaps, Hebbian
+from jnn.hopfield.nets.hebbian import Hebbian, OverlapEnergy
 
 
 def serves(net: Energy) -> bool:
     return _sweeps_for.dispatch(type(net)) is not _sweeps_for.dispatch(Energy)
 
 
-def advance(net: Energy, plan: Plan, chains: Chains, tuning: Tuning) -> Advanced:
+def advance(net: Energy, plan: Plan, chains: Chains, tuning: Tuning) -> EngineResult:
     sweeps = _sweeps_for(net, plan, tuning)
     return over_tiles(partial(loops.advance, sweeps, net, plan), chains, tuning.tile_chains)
 
@@ -43,17 +43,17 @@ def _sweeps_for(net: Energy, plan: Plan, tuning: Tuning) -> loops.Sweeps:
 
 @_sweeps_for.register
 def _(net: RealValued, plan: Plan, tuning: Tuning) -> loops.Sweeps:
-    def in_order(states: Array, order: Array | None, thresholds: None, clamp: Any) -> Array:
+    def asynchronous(states: Array, order: Array | None, thresholds: None, clamp: Any) -> Array:
         return net.sweep(states, jnp.arange(net.size) if order is None else order, clamp)
 
-    def at_once(states: Array, thresholds: None, clamp: Any) -> Array:
+    def synchronous(states: Array, thresholds: None, clamp: Any) -> Array:
         return net.sweep(states, None, clamp)
 
-    return loops.Sweeps(in_order, at_once, None)
+    return loops.Sweeps(asynchronous, synchronous, None)
 
 
 @_sweeps_for.register
-def _(net: ByOverlaps, plan: Plan, tuning: Tuning) -> loops.Sweeps:
+def _(net: OverlapEnergy, plan: Plan, tuning: Tuning) -> loops.Sweeps:
     return _by_blocks(net, plan, WORD, lambda block: None, partial(_flip_by_flip, net))
 
 
@@ -84,7 +84,7 @@ def _by_blocks(net: Couplings, plan: Plan, width: int, prepare: Any, update: Any
     own_blocks = net.groups if is_grouped and net.groups is not None else from_zero
     own_route = route_through(own_blocks) if is_fixed else None
 
-    def in_order(states: Array, order: Array | None, thresholds: Any, clamp: Any) -> Array:
+    def asynchronous(states: Array, order: Array | None, thresholds: Any, clamp: Any) -> Array:
         blocks, prepared = own_route or route_through(
             from_zero if order is None else in_blocks(order)
         )
@@ -112,10 +112,10 @@ def _by_blocks(net: Couplings, plan: Plan, width: int, prepare: Any, update: Any
 
         return lax.map(of_block, from_zero).swapaxes(0, 1).reshape(len(states), -1)[:, : net.size]
 
-    def at_once(states: Array, thresholds: Any, clamp: Any) -> Array:
+    def synchronous(states: Array, thresholds: Any, clamp: Any) -> Array:
         return loops.decide(fields(states), states, thresholds, clamp)
 
-    return loops.Sweeps(in_order, at_once, fields)
+    return loops.Sweeps(asynchronous, synchronous, fields)
 
 
 def _columns(arrays: Any, units: Array) -> Any:
@@ -146,7 +146,7 @@ def _fixed_point(
 
 
 def _flip_by_flip(
-    net: ByOverlaps, block: Block, prepared: None, summary: Array, old: Array, decide: Any
+    net: OverlapEnergy, block: Block, prepared: None, summary: Array, old: Array, decide: Any
 ) -> tuple[Array, Array]:
     """Where fields are not linear in the state, one product finds each chain's next flip."""
     places, patterns = jnp.arange(WORD)[None], block.data.astype(jnp.float32)

@@ -11,8 +11,8 @@ from jax.sharding import Mesh
 from jnn.core.checks import is_concrete, require_choice
 from jnn.core.devices import ACCELERATOR, Tuning, tuning_for
 from jnn.core.sharding import map_rows
-from jnn.hopfield.engines import blocked, ladders, scan
-from jnn.hopfield.engines.plans import Advanced, Chains, Plan
+from jnn.hopfield.engines import blocked, replica_exchange, scan
+from jnn.hopfield.engines.plans import Chains, EngineResult, Plan
 from jnn.hopfield.engines.simd import engine as simd
 from jnn.hopfield.nets.base import AnyNet, Couplings, Energy, require_net
 
@@ -67,13 +67,13 @@ def _choose(net: Energy, engine: str, on_cpu: bool) -> EngineChoice:
 
 def advance(
     net: Energy, plan: Plan, chains: Chains, engine: str = "auto", mesh: Mesh | None = None
-) -> Advanced:
+) -> EngineResult:
     """Runs the chains to each of the plan's stops. On a CPU, plain calls give NumPy arrays."""
     tuning = tuning_for(net, chains.states)
     on_cpu = tuning.runs_on_host if mesh is None else mesh.devices.flat[0].platform == "cpu"
     name, concrete = _choose(net, engine, on_cpu).name, is_concrete(net, plan, chains)
-    if net.defect is not None:
-        chains = chains._replace(states=chains.states + net.defect)
+    if net.nan_flag is not None:
+        chains = chains._replace(states=chains.states + net.nan_flag)
     if not len(chains.states):
         return jax.tree.map(lambda a: np.zeros(a.shape, a.dtype), simd.result_shapes(plan, chains))
     if name == "simd" and concrete and mesh is None and simd.serves(net):
@@ -87,35 +87,39 @@ def advance(
         plan = dataclasses.replace(plan, whole_batch=len(chains.states))
     if not concrete:
         net, plan, chains = jax.lax.stop_gradient((net, plan, chains))
-    may_move = engine == "auto" and name == "simd"
-    options, cost = (name, may_move, tuning), net.sweep_cost * plan.rungs
-    if plan.gaps is None:
+    may_be_exported = engine == "auto" and name == "simd"
+    options, cost = (name, may_be_exported, tuning), net.sweep_cost * plan.rungs
+    if plan.beta_gaps is None:
         return map_rows(_advance, (net, plan), chains, options, mesh, cost)
-    rows = ladders.by_ladder(chains, plan.rungs)
-    return ladders.by_chain(map_rows(_advance_ladders, (net, plan), rows, options, mesh, cost))
+    rows = replica_exchange.by_ladder(chains, plan.rungs)
+    return replica_exchange.by_chain(
+        map_rows(_advance_ladders, (net, plan), rows, options, mesh, cost)
+    )
 
 
 @partial(jax.jit, static_argnums=(2, 3, 4))
-def _advance_ladders(shared: tuple[Couplings, Plan], rows: Chains, *options: Any) -> Advanced:
+def _advance_ladders(shared: tuple[Couplings, Plan], rows: Chains, *options: Any) -> EngineResult:
     """With a ladder in each row, so that none is split between devices or threads."""
-    return ladders.by_ladder(_advance(shared, ladders.by_chain(rows), *options), shared[1].rungs)
+    return replica_exchange.by_ladder(
+        _advance(shared, replica_exchange.by_chain(rows), *options), shared[1].rungs
+    )
 
 
 @partial(jax.jit, static_argnums=(2, 3, 4))
 def _advance(
-    shared: tuple[Couplings, Plan], chains: Chains, name: str, may_move: bool, tuning: Tuning
-) -> Advanced:
+    shared: tuple[Couplings, Plan], chains: Chains, name: str, may_be_exported: bool, tuning: Tuning
+) -> EngineResult:
     net, plan = shared
     if name == "scan":
         return scan.advance(net, plan, chains)
     if name == "blocked":
         return _blocked(net, plan, chains, tuning)
     # Traced code does not know where it will run: it may be exported for an accelerator.
-    elsewhere = partial(_blocked, tuning=ACCELERATOR) if may_move else None
+    elsewhere = partial(_blocked, tuning=ACCELERATOR) if may_be_exported else None
     return simd.advance_traced(net, plan, chains, elsewhere)
 
 
-def _blocked(net: Energy, plan: Plan, chains: Chains, tuning: Tuning) -> Advanced:
-    if plan.gaps is not None:  # a tile must not end within a ladder
+def _blocked(net: Energy, plan: Plan, chains: Chains, tuning: Tuning) -> EngineResult:
+    if plan.beta_gaps is not None:  # a tile must not end within a ladder
         tuning = dataclasses.replace(tuning, tile_chains=len(chains.states))
     return blocked.advance(net, plan, chains, tuning)

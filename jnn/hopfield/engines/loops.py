@@ -10,26 +10,26 @@ from jax import lax
 from jaxtyping import Array, Float
 
 from jnn.hopfield import bits, noise
-from jnn.hopfield.engines.ladders import Ladders, swapped
 from jnn.hopfield.engines.plans import (
     CONVERGED,
     CYCLED,
     INVALID,
     RUNNING,
-    Advanced,
     Chains,
+    EngineResult,
     Plan,
     may_cycle,
 )
+from jnn.hopfield.engines.replica_exchange import ExchangeState, exchange_replicas
 from jnn.hopfield.nets.base import Couplings, States
 
 
 class Sweeps(NamedTuple):
     """What an engine supplies for one net. `thresholds` and `clamp` may be None."""
 
-    in_order: Callable[..., States] | None
+    asynchronous: Callable[..., States] | None
     """`(states, order, thresholds, clamp)`: an asynchronous sweep. None is the plan's own order."""
-    at_once: Callable[..., States]
+    synchronous: Callable[..., States]
     """`(states, thresholds, clamp)`: a synchronous sweep."""
     fields: Callable[[States], jax.Array] | None
 
@@ -41,21 +41,21 @@ class _Progress(NamedTuple):
     """The earlier states to which a return would close a cycle."""
     sweeps: jax.Array
     outcomes: jax.Array
-    ladders: Ladders | None = None
+    ladders: ExchangeState | None = None
 
 
-def advance(sweeps: Sweeps, net: Any, plan: Plan, chains: Chains) -> Advanced:
+def advance(sweeps: Sweeps, net: Any, plan: Plan, chains: Chains) -> EngineResult:
     def one_sweep(now: _Progress) -> _Progress:
         number = now.sweep.astype(jnp.uint32)[None]
         thresholds = None if plan.rule is None else _thresholds(net, plan, chains, now)
         if plan.update == "synchronous":
-            new = sweeps.at_once(now.states, thresholds, chains.clamp)
+            new = sweeps.synchronous(now.states, thresholds, chains.clamp)
         else:
             is_random = plan.update == "random"
             order = noise.random_order(plan.seed, number, net.size) if is_random else None
-            new = sweeps.in_order(now.states, order, thresholds, chains.clamp)  # type: ignore[misc]
+            new = sweeps.asynchronous(now.states, order, thresholds, chains.clamp)  # type: ignore[misc]
         if now.ladders is not None:
-            new, ladders = swapped(net, plan, chains, number, new, now.ladders.swaps)
+            new, ladders = exchange_replicas(net, plan, chains, number, new, now.ladders.swaps)
             now = now._replace(ladders=ladders)
         if plan.rule is not None:
             return now._replace(sweep=now.sweep + 1, states=new)
@@ -93,22 +93,24 @@ def advance(sweeps: Sweeps, net: Any, plan: Plan, chains: Chains) -> Advanced:
     first = jnp.asarray(plan.first_sweep, jnp.int32)
     start = _Progress(first, states, watched, zeros, zeros + ~valid * INVALID)
     if chains.swaps is not None:
-        start = start._replace(ladders=Ladders(net.scaled_energy(states), chains.swaps))
+        start = start._replace(ladders=ExchangeState(net.scaled_energy(states), chains.swaps))
     end, by_stop = lax.scan(until, start, jnp.asarray(plan.stops))
     states, energy = (jnp.where(valid[:, None, None], a.swapaxes(0, 1), np.nan) for a in by_stop)
     states = by_stop[0].swapaxes(0, 1) if plan.packs_states else states
-    return Advanced(states, energy, end.sweeps, end.outcomes, end.ladders and end.ladders.swaps)
+    return EngineResult(states, energy, end.sweeps, end.outcomes, end.ladders and end.ladders.swaps)
 
 
 def _thresholds(net: Couplings, plan: Plan, chains: Chains, now: _Progress) -> jax.Array:
     """The scaled field that each unit of each chain must reach to become +1."""
     units, number = np.arange(net.size, dtype=np.uint32), now.sweep.astype(jnp.uint32)[None]
     words = noise.random_words(plan.seed, number, chains.numbers, units)
-    heat = 0.5 * net.field_scale * chains.temperatures[:, None]  # type: ignore[index]
-    heat = heat if plan.cooling is None else heat * jnp.asarray(plan.cooling)[now.sweep]
+    noise_scale = 0.5 * net.field_scale * chains.temperatures[:, None]  # type: ignore[index]
+    noise_scale = (
+        noise_scale if plan.cooling is None else noise_scale * jnp.asarray(plan.cooling)[now.sweep]
+    )
     if plan.rule == "glauber":
-        return heat * noise.logistic(words)
-    return heat * noise.exponential(words) * now.states
+        return noise_scale * noise.logistic(words)
+    return noise_scale * noise.exponential(words) * now.states
 
 
 def decide(fields: jax.Array, old: States, thresholds: Any, clamp: Any) -> Float[Array, "..."]:

@@ -41,7 +41,7 @@ class Plan(Record):
     """If the chains are one device's share, the number on all devices."""
     packs_states: bool = static(default=False)
     """Whether to report the states as rows of `bits`, which take 32 times less memory."""
-    gaps: Float[AnyArray, " rungs"] | None = None
+    beta_gaps: Float[AnyArray, " rungs"] | None = None
     """For parallel tempering, 1/T of each rung less that of the next. The last is not used.
 
     The chains then form ladders, one after another. After an even sweep each even rung offers to
@@ -51,7 +51,7 @@ class Plan(Record):
     @property
     def rungs(self) -> int:
         """The chains in a ladder, which must stay together."""
-        return 1 if self.gaps is None else self.gaps.shape[-1]
+        return 1 if self.beta_gaps is None else self.beta_gaps.shape[-1]
 
 
 class Swaps(NamedTuple):
@@ -82,10 +82,10 @@ class Chains(NamedTuple):
     """With a rule, what tells the noise of each chain apart."""
     temperatures: Float[AnyArray, " chains"] | None = None
     swaps: Swaps | None = None
-    """With `gaps`, the counts so far."""
+    """With `beta_gaps`, the counts so far."""
 
 
-class Advanced(NamedTuple):
+class EngineResult(NamedTuple):
     """An invalid chain has NaN for its energies and, unless they are packed, its states."""
 
     states: Float[AnyArray, "chains stops units"]
@@ -95,7 +95,7 @@ class Advanced(NamedTuple):
     outcomes: Int[AnyArray, " chains"]
     swaps: Swaps | None = None
 
-    def defects(self) -> Float[AnyArray, " chains"]:
+    def nan_flags(self) -> Float[AnyArray, " chains"]:
         """NaN for an invalid chain, and 0 for the others."""
         xp = namespace(self.outcomes)
         return xp.where(self.outcomes == INVALID, np.float32(np.nan), np.float32(0))
@@ -114,7 +114,7 @@ class Advanced(NamedTuple):
             return self.states
         chains, stops, words = self.states.shape
         spins = bits.unpack(self.states.reshape(chains * stops, words), size)
-        return spins.reshape(chains, stops, size) + self.defects()[:, None, None]
+        return spins.reshape(chains, stops, size) + self.nan_flags()[:, None, None]
 
     def last_states(self, size: int) -> Float[AnyArray, "chains units"]:
         return self._replace(states=self.states[:, -1:]).spins(size)[:, 0]

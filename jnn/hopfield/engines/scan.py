@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array, lax
 
 from jnn.hopfield.engines import loops
-from jnn.hopfield.engines.plans import Advanced, Chains, Plan
+from jnn.hopfield.engines.plans import Chains, EngineResult, Plan
 from jnn.hopfield.nets.base import Couplings, Energy
 
 
@@ -42,20 +42,20 @@ def serves(net: Energy) -> bool:
     return isinstance(net, Couplings)
 
 
-def advance(net: Couplings, plan: Plan, chains: Chains) -> Advanced:
+def advance(net: Couplings, plan: Plan, chains: Chains) -> EngineResult:
     own_order = jnp.arange(net.size)
     if plan.update == "grouped" and net.groups is not None:
         listed = jnp.ravel(net.groups)
         own_order = listed[jnp.flatnonzero(listed < net.size, size=net.size)]
     fields = jax.vmap(partial(local_fields, net))
 
-    def in_order(states: Array, order: Array | None, thresholds: Array, clamp: Array) -> Array:
+    def asynchronous(states: Array, order: Array | None, thresholds: Array, clamp: Array) -> Array:
         order = own_order if order is None else order.astype(np.int32)
         thresholds = jnp.zeros_like(states) if thresholds is None else thresholds
         clamp = jnp.zeros(states.shape, bool) if clamp is None else clamp
         return sweep_batch(net, states, order, thresholds, clamp)
 
-    def at_once(states: Array, thresholds: Array, clamp: Array) -> Array:
+    def synchronous(states: Array, thresholds: Array, clamp: Array) -> Array:
         return loops.decide(fields(states), states, thresholds, clamp)
 
-    return loops.advance(loops.Sweeps(in_order, at_once, fields), net, plan, chains)
+    return loops.advance(loops.Sweeps(asynchronous, synchronous, fields), net, plan, chains)

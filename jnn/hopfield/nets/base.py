@@ -15,10 +15,11 @@ from jnn.core.arrays import AnyArray
 from jnn.core.devices import matmul, on_host
 from jnn.core.memory import require_memory
 from jnn.core.pytrees import Record, static
+from jnn.core.tags import Fields
 from jnn.hopfield.bits import Rows
 from jnn.hopfield.exact import pair_sum
 from jnn.hopfield.states import Shape, as_rows, clamp_rows, require_spins
-from jnn.hopfield.types import Clamp, Defect, MatrixLike, Scalar
+from jnn.hopfield.types import Clamp, MatrixLike, NanFlag, Scalar
 
 Rule = str | Callable[..., MatrixLike | tuple[MatrixLike, ArrayLike]]
 """The name of a learning rule, or a function from patterns to `w` or to `(w, bias)`."""
@@ -29,10 +30,16 @@ Units = Int[Array, " block"]
 class Energy(Record, ABC):
     """A function of flat states, with any batch axes. This is all that an engine sees of a net."""
 
-    defect: Defect = dataclasses.field(default=None, kw_only=True)
+    nan_flag: NanFlag = dataclasses.field(default=None, kw_only=True)
     """Of a net that was made under `jit` or `vmap`: NaN if its input was invalid, or else 0."""
     is_directed = False
     """If so, the weights may be any matrix, and `scaled_energy` is no energy of the dynamics."""
+
+    @classmethod
+    def migrate(cls, fields: Fields) -> Fields:
+        if "defect" in fields:
+            fields["nan_flag"] = fields.pop("defect")
+        return fields
 
     @property
     def energy_scale(self) -> Scalar:
@@ -218,7 +225,7 @@ class RealValued(AnyNet, Energy):
     def weights(self) -> Float[Array, "units units"]:
         raise TypeError("only graded nets and nets of ±1 units have weights and biases")
 
-    def with_more_patterns(self, patterns: ArrayLike) -> Self:
+    def add_patterns(self, patterns: ArrayLike) -> Self:
         raise ValueError("this net was not made from patterns, and has no rule to add them by")
 
 
@@ -302,7 +309,7 @@ def weights(net: AnyNet) -> Float[Array, "units units"]:
     """
     require_net(net)
     require_memory(8 * net.size**2, "the N×N weights", "recall and energy work without them")
-    return with_defect(_weights(net.couplings), net.couplings.defect)
+    return propagate_nan(_weights(net.couplings), net.couplings.nan_flag)
 
 
 @jax.jit
@@ -325,12 +332,12 @@ def biases(net: AnyNet) -> Float[Array, " units"]:
     """
     require_net(net)
     _weights.eval_shape(net.couplings)  # refuses a net that has none
-    return with_defect(net.couplings.biases(), net.couplings.defect)
+    return propagate_nan(net.couplings.biases(), net.couplings.nan_flag)
 
 
-def with_defect[T: (jax.Array, AnyArray)](values: T, defect: Defect) -> T:
-    return values if defect is None else values + defect
+def propagate_nan[T: (jax.Array, AnyArray)](values: T, nan_flag: NanFlag) -> T:
+    return values if nan_flag is None else values + nan_flag
 
 
-def hollow(matrix: jax.Array) -> jax.Array:
+def zero_diagonal(matrix: jax.Array) -> jax.Array:
     return jnp.fill_diagonal(matrix, 0, inplace=False)

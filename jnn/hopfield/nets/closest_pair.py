@@ -9,7 +9,7 @@ from jnn.core.arrays import AnyArray
 from jnn.hopfield.types import Scalar
 
 _ALL_PAIRS = 2048
-_VALUES_AT_ONCE = 2**20
+_CHUNK_VALUES = 2**20
 
 
 def closest_pair(points: AnyArray) -> tuple[Scalar, Scalar]:
@@ -29,8 +29,8 @@ def closest_pair(points: AnyArray) -> tuple[Scalar, Scalar]:
     from scipy.spatial import KDTree  # slow to import, and only large sets need it
 
     # A projection shortens every distance, and very close rows are also neighbours in it.
-    shadows = _projected(points, min(3, points.shape[1]))
-    gaps, nearest = KDTree(shadows, balanced_tree=False).query(shadows, [2], workers=-1)
+    projections = _projected(points, min(3, points.shape[1]))
+    gaps, nearest = KDTree(projections, balanced_tree=False).query(projections, [2], workers=-1)
     return max(gaps.min() ** 2, 1e-60), _squared_distances(points, nearest[:, 0]).min()
 
 
@@ -46,7 +46,7 @@ def _least_positive(squares: jax.Array) -> jax.Array:
 def _distinct_rows(points: np.ndarray) -> slice | np.ndarray:
     """An index that leaves out repeats."""
     factors = np.random.default_rng(0).integers(2**63, size=points.shape[1], dtype=np.uint64)
-    parts = [(some + 0).view(np.uint32) @ (2 * factors + 1) for some in _parts(points)]
+    parts = [(some + 0).view(np.uint32) @ (2 * factors + 1) for some in _chunks(points)]
     hashes = np.concatenate(parts)  # adding 0 makes −0 and +0 the same
     first = np.unique(hashes, return_index=True)[1]
     return slice(None) if len(first) == len(points) else np.sort(first)
@@ -61,17 +61,17 @@ def _nearest_by_products(points: np.ndarray) -> np.ndarray:
 
 def _projected(points: np.ndarray, dimensions: int) -> np.ndarray:
     axes, _ = np.linalg.qr(np.random.default_rng(0).normal(size=(points.shape[1], dimensions)))
-    return np.concatenate([some @ axes for some in _parts(points)])
+    return np.concatenate([some @ axes for some in _chunks(points)])
 
 
 def _squared_distances(points: np.ndarray, partners: np.ndarray) -> np.ndarray:
     """From each row to its partner, in float64; infinite where it is its own."""
-    pairs = zip(_parts(points), _parts(partners, points.shape[1]), strict=True)
+    pairs = zip(_chunks(points), _chunks(partners, points.shape[1]), strict=True)
     gaps = (np.subtract(some, points[others], dtype=float) for some, others in pairs)
     squares = np.concatenate([np.einsum("ij,ij->i", gap, gap) for gap in gaps])
     return np.where(squares > 0, squares, np.inf)
 
 
-def _parts(rows: np.ndarray, width: int = 0) -> list[np.ndarray]:
-    step = max(1, _VALUES_AT_ONCE // (width or rows.shape[1]))
+def _chunks(rows: np.ndarray, width: int = 0) -> list[np.ndarray]:
+    step = max(1, _CHUNK_VALUES // (width or rows.shape[1]))
     return [rows[first : first + step] for first in range(0, len(rows), step)]

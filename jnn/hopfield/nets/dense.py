@@ -13,14 +13,14 @@ from jnn.core.devices import matmul
 from jnn.core.pytrees import static
 from jnn.hopfield.exact import EXACT
 from jnn.hopfield.nets.base import Block, States
-from jnn.hopfield.nets.hebbian import ByOverlaps
+from jnn.hopfield.nets.hebbian import OverlapEnergy
 
 _EPS = float(np.finfo(np.float32).eps)
 TIE_MARGIN = 16 * _EPS
 """Added to an exponential memory's fields, so that rounding does not break a tie."""
 
 
-class Interacting(ByOverlaps):
+class DenseMemory(OverlapEnergy):
     """E = −Σ F(m), where F takes one value for each of the N + 1 overlaps that there are."""
 
     @abstractmethod
@@ -28,7 +28,7 @@ class Interacting(ByOverlaps):
         """F and its derivative at m = −N, −N + 2, …, N, as float32 terms of the scaled energy."""
 
     @abstractmethod
-    def rises(self) -> tuple[np.ndarray, float, float]:
+    def differences(self) -> tuple[np.ndarray, float, float]:
         """F(m) − F(m − 2) for m = −N, …, N + 2 in float64, their scale and relative precision."""
 
     def energy_terms(self, states: States) -> jax.Array:
@@ -41,7 +41,7 @@ class Interacting(ByOverlaps):
     def _places(self, m: jax.Array) -> jax.Array:
         return (m.astype(jnp.int32) + self.size) >> 1
 
-    def _gains(
+    def _energy_gaps(
         self, block: Block, own: jax.Array, below: jax.Array, above: jax.Array
     ) -> tuple[jax.Array, jax.Array]:
         """2(ΣF at sᵢ = +1, less ΣF at sᵢ = −1), and the size of its terms, for its rounding.
@@ -54,7 +54,7 @@ class Interacting(ByOverlaps):
         return gains, _sums(abs(even) + abs(odd))
 
 
-class Polynomial(Interacting):
+class Polynomial(DenseMemory):
     """E = −(N/n) Σ (m/N)ⁿ, leaving out negative m if rectified (Krotov and Hopfield 2016)."""
 
     degree: int = static()
@@ -72,11 +72,11 @@ class Polynomial(Interacting):
         values = values.round() if self.energy_scale > 1 else values
         return values.astype(np.float32), (x ** (n - 1) * self.energy_scale).astype(np.float32)
 
-    def rises(self) -> tuple[np.ndarray, float, float]:
+    def differences(self) -> tuple[np.ndarray, float, float]:
         m, steepest = np.arange(-self.size, self.size + 3.0, 2), self._slope_bound
         is_exact = 8 * self.summary_size * steepest < 2**53
         scale = float(self.degree * self.size ** (self.degree - 1))
-        return self._rise(m, m - 2, 1), scale, 0 if is_exact else 2.0**-46
+        return self._difference(m, m - 2, 1), scale, 0 if is_exact else 2.0**-46
 
     @property
     def fits_float64(self) -> bool:
@@ -91,23 +91,29 @@ class Polynomial(Interacting):
         if n > 3 and self._slope_bound >= 2**38:
             # In units of the largest overlap, nothing overflows and the largest term survives.
             unit = abs(self._clipped(summary)).max(-1, keepdims=True) + 2
-            gains, reach = self._gains(block, own, *self._rises_at(summary, 1 / unit))
-            return _times(gains + 2 * _EPS * reach, (unit / self.size) ** (n - 1) / (4 * n))
-        gains, reach = self._gains(block, own, *self._rises_at(summary, 1))
+            gains, reach = self._energy_gaps(block, own, *self._differences_at(summary, 1 / unit))
+            return _scale_keeping_sign(
+                gains + 2 * _EPS * reach, (unit / self.size) ** (n - 1) / (4 * n)
+            )
+        gains, reach = self._energy_gaps(block, own, *self._differences_at(summary, 1))
 
         def exactly() -> jax.Array:
             # int32 overflows, yet is right modulo 2³²: so it is right wherever the sum is small.
-            wrapped, _ = self._gains(block, own, *self._rises_at(summary.astype(jnp.int32), 1))
+            wrapped, _ = self._energy_gaps(
+                block, own, *self._differences_at(summary.astype(jnp.int32), 1)
+            )
             return jnp.where(abs(gains) < 2**30, wrapped.astype(jnp.float32), gains)
 
         rounding = jnp.where(reach < 0.9 * EXACT, 0, (self.summary_size + 8) * _EPS * reach)
         gains = lax.cond((abs(gains) < rounding).any(), exactly, lambda: gains)
         return gains * (1 / (4 * n * self.size ** (n - 1)))
 
-    def _rises_at(self, m: jax.Array, per_unit: jax.Array | int) -> tuple[jax.Array, jax.Array]:
-        return self._rise(m, m - 2, per_unit), self._rise(m + 2, m, per_unit)
+    def _differences_at(
+        self, m: jax.Array, per_unit: jax.Array | int
+    ) -> tuple[jax.Array, jax.Array]:
+        return self._difference(m, m - 2, per_unit), self._difference(m + 2, m, per_unit)
 
-    def _rise[T: (jax.Array, np.ndarray)](self, high: T, low: T, per_unit: T | int) -> T:
+    def _difference[T: (jax.Array, np.ndarray)](self, high: T, low: T, per_unit: T | int) -> T:
         high, low = self._clipped(high), self._clipped(low)
         return (high - low) * _slope(high * per_unit, low * per_unit, self.degree)
 
@@ -124,7 +130,7 @@ def _slope(a: AnyArray, b: AnyArray, n: int) -> AnyArray | int:
     return _slope(a, b, n // 2) * (a ** (n // 2) + b ** (n // 2))
 
 
-class Tabulated(Interacting):
+class Tabulated(DenseMemory):
     """E = −Σ F(m) for the user's own F."""
 
     values: Float[Array, " units+1"]
@@ -135,7 +141,7 @@ class Tabulated(Interacting):
     def values_and_slopes(self) -> tuple[AnyArray, AnyArray]:
         return self.values, namespace(self.values).gradient(self.values, 2.0)
 
-    def rises(self) -> tuple[np.ndarray, float, float]:
+    def differences(self) -> tuple[np.ndarray, float, float]:
         return np.ldexp(np.asarray(self.mantissas, float), np.asarray(self.exponents)), 1.0, _EPS
 
     def local_fields(self, block: Block, summary: jax.Array, own: jax.Array) -> jax.Array:
@@ -143,26 +149,26 @@ class Tabulated(Interacting):
         below = self._places(summary)
         top = self.without_padding(jnp.maximum(exponents[below], exponents[below + 1]) + 2**21)
         top = top.max(-1, keepdims=True) - 2**21
-        rises = (mantissas[at] * _two_to(exponents[at] - top) for at in (below, below + 1))
-        gains, reach = self._gains(block, own, *rises)
-        return _times(gains + _EPS * reach, _two_to(top - 2))
+        differences = (mantissas[at] * _exp2(exponents[at] - top) for at in (below, below + 1))
+        gains, reach = self._energy_gaps(block, own, *differences)
+        return _scale_keeping_sign(gains + _EPS * reach, _exp2(top - 2))
 
 
-class Exponential(ByOverlaps):
+class Exponential(OverlapEnergy):
     """E = −log Σ exp(m) (Demircigil et al. 2017). The logarithm changes no decision."""
 
     def local_fields(self, block: Block, summary: jax.Array, own: jax.Array) -> jax.Array:
-        odds, _ = self._odds(summary)
+        odds, _ = self._shifted_exp(summary)
         vote = matmul(odds, block.data.T.astype(jnp.float32)) / _sums(odds)
         # A flip multiplies Σ exp(m) by cosh 2 − s · vote · sinh 2.
         change = float(np.cosh(2)) - own * vote * float(np.sinh(2))
         return -0.5 * own * jnp.log(change) + TIE_MARGIN
 
     def energy_terms(self, states: States) -> jax.Array:
-        odds, top = self._odds(self.summarize(states))
+        odds, top = self._shifted_exp(self.summarize(states))
         return -jnp.concatenate([top, jnp.log(_sums(odds))], -1)
 
-    def _odds(self, m: jax.Array) -> tuple[jax.Array, jax.Array]:
+    def _shifted_exp(self, m: jax.Array) -> tuple[jax.Array, jax.Array]:
         """exp(m − top) for the largest overlap, top."""
         top = self.without_padding(m + self.size).max(-1, keepdims=True) - self.size
         return self.without_padding(jnp.exp(m - top)), top
@@ -172,10 +178,10 @@ def _sums(values: jax.Array) -> jax.Array:
     return values.sum(-1, keepdims=True, dtype=values.dtype)
 
 
-def _two_to(exponent: jax.Array) -> jax.Array:
+def _exp2(exponent: jax.Array) -> jax.Array:
     return lax.bitcast_convert_type((exponent + 127).clip(0, 254) << 23, jnp.float32)
 
 
-def _times(gains: jax.Array, factor: jax.Array) -> jax.Array:
+def _scale_keeping_sign(gains: jax.Array, factor: jax.Array) -> jax.Array:
     """The product, which keeps its sign where it would underflow."""
     return jnp.sign(gains) * jnp.maximum(abs(gains) * factor, 1e-37)

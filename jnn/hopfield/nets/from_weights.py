@@ -19,7 +19,7 @@ from jnn.hopfield.exact import EXACT, as_pair
 from jnn.hopfield.nets.base import Net
 from jnn.hopfield.nets.matrix import Matrix
 from jnn.hopfield.nets.sparse import Sparse, structure_of
-from jnn.hopfield.states import Shape, defect_unless
+from jnn.hopfield.states import Shape, nan_unless
 from jnn.hopfield.types import MatrixLike, Scalar
 
 type Weights = AnyArray | scipy.sparse.csr_array
@@ -118,19 +118,19 @@ def checked_matrix(
     xp, (w, bias) = host_or_traced(w, bias)
     fix = "give a SciPy sparse matrix"
     require_memory(28 * size**2, f"a net of {size:,} units", fix, on_host=xp is np)
-    bias, defect = xp.broadcast_to(bias, (size,)), None
+    bias, nan_flag = xp.broadcast_to(bias, (size,)), None
     if xp is np:
         w, bias = w.astype(np.result_type(w, np.float32), copy=False), bias.astype(np.float64)
         if not directed:
-            _require_symmetric_and_hollow(name, w)
+            _require_symmetric_zero_diagonal(name, w)
     else:
         gap = 0 if directed else jnp.maximum(abs(w - w.T).max(), abs(w.diagonal()).max())
         is_finite = jnp.isfinite(w).all() & jnp.isfinite(bias).all()
-        defect = defect_unless(is_finite & ~_beyond_rounding(gap, w))
+        nan_flag = nan_unless(is_finite & ~_exceeds_rounding(gap, w))
     if jnp.issubdtype(w.dtype, jnp.floating) and not directed:
         w = xp.where(xp.eye(size, dtype=bool), 0, w / 2 + w.T / 2)
-    planes, biases, divisor = _in_planes(name, xp, w, bias, binary, lambda rows: rows)
-    return Matrix(size, biases, divisor, planes, defect=defect, is_directed=directed)
+    planes, biases, divisor = _split_into_planes(name, xp, w, bias, binary, lambda rows: rows)
+    return Matrix(size, biases, divisor, planes, nan_flag=nan_flag, is_directed=directed)
 
 
 def _sparse(
@@ -138,7 +138,7 @@ def _sparse(
 ) -> Sparse:
     size = w.shape[0]
     if not directed:
-        _require_symmetric_and_hollow(name, w)
+        _require_symmetric_zero_diagonal(name, w)
         upper = scipy.sparse.triu(w + w.T, 1) / 2
         w = (upper + upper.T).tocsr()
     degrees = np.diff(w.indptr)
@@ -151,7 +151,7 @@ def _sparse(
     neighbours = np.repeat(np.append(owners, 0), length).reshape(-1, length).astype(np.int32)
     runs = np.zeros(neighbours.shape)
     neighbours.flat[places], runs.flat[places] = w.indices, w.data
-    planes, biases, divisor = _in_planes(
+    planes, biases, divisor = _split_into_planes(
         name, np, runs, bias, binary, lambda sums: np.bincount(owners, sums[:-1], size)
     )
     graph = jax.device_put({"starts": starts.astype(np.int32), "neighbours": neighbours})
@@ -159,7 +159,7 @@ def _sparse(
     return Sparse(size, biases, divisor, planes=planes, is_directed=directed, **graph)
 
 
-def _in_planes(
+def _split_into_planes(
     name: str,
     xp: ModuleType,
     w: AnyArray,
@@ -175,12 +175,12 @@ def _in_planes(
     if jnp.issubdtype(w.dtype, jnp.floating):
         if xp is np:
             require_not_tiny(name, w, bias)
-        divisor = _common_divisor(xp, *_constant(xp, (w, bias)))
-        w, bias = _snapped(xp, w * divisor), _snapped(xp, bias * divisor)
+        divisor = _common_divisor(xp, *_stop_gradient(xp, (w, bias)))
+        w, bias = _snap_to_integers(xp, w * divisor), _snap_to_integers(xp, bias * divisor)
     if binary:  # only now, when sums of weights such as k/N are exact
         bias = by_unit(w.sum(1, dtype=xp.result_type(float))) + 2 * bias
 
-    reach = _constant(xp, (by_unit(xp.abs(w.astype(np.float32)).sum(1)) + xp.abs(bias)).max())
+    reach = _stop_gradient(xp, (by_unit(xp.abs(w.astype(np.float32)).sum(1)) + xp.abs(bias)).max())
     if xp is np and reach < EXACT // 2:
         planes, biases = w[None], bias[None]
     else:
@@ -206,7 +206,7 @@ def require_not_tiny(name: str, w: Weights, bias: AnyArray) -> None:
 def require_symmetric(name: str, w: HostWeights, fix: str) -> None:
     gaps = abs(w - w.T)
     i, j = np.unravel_index(gaps.argmax(), w.shape)
-    if gaps[i, j] and _beyond_rounding(gaps[i, j], entries_of(w)):
+    if gaps[i, j] and _exceeds_rounding(gaps[i, j], entries_of(w)):
         raise ValueError(
             f"{name} must be symmetric to have an energy, but [{i}, {j}] is {w[i, j]} and "
             f"[{j}, {i}] is {w[j, i]}; {fix}"
@@ -217,17 +217,17 @@ def entries_of(w: HostWeights) -> np.ndarray:
     return w if isinstance(w, np.ndarray) else w.data
 
 
-def _require_symmetric_and_hollow(name: str, w: HostWeights) -> None:
+def _require_symmetric_zero_diagonal(name: str, w: HostWeights) -> None:
     require_symmetric(name, w, "use (w + w.T) / 2, or from_weights(w, directed=True)")
     i = abs(w.diagonal()).argmax()
-    if w[i, i] and _beyond_rounding(abs(w[i, i]), entries_of(w)):
+    if w[i, i] and _exceeds_rounding(abs(w[i, i]), entries_of(w)):
         raise ValueError(
             f"{name} must have a zero diagonal, but [{i}, {i}] is {w[i, i]}; "
             "use w - np.diag(np.diag(w)), or from_weights(w, directed=True)"
         )
 
 
-def _beyond_rounding(gap: Scalar, entries: AnyArray) -> Bool[AnyArray, ""]:
+def _exceeds_rounding(gap: Scalar, entries: AnyArray) -> Bool[AnyArray, ""]:
     return (gap > 0) & (
         (gap > _ASYMMETRY * namespace(entries).abs(entries).max()) | _is_whole(entries)
     )
@@ -246,23 +246,23 @@ def _common_divisor(xp: ModuleType, w: AnyArray, bias: AnyArray) -> AnyArray:
     # Weights that are negligible beside the biases would scale those out of range.
     smallest = xp.where(smallest > _NEGLIGIBLE * xp.abs(bias).max() + _TINY / EXACT, smallest, 1)
     for candidate in (1 / smallest, len(bias), 1):
-        scaled = _snapped(xp, sample * candidate)
+        scaled = _snap_to_integers(xp, sample * candidate)
         divisor = xp.where((scaled == xp.round(scaled)).all(), candidate, divisor)
     return divisor
 
 
-def _snapped(xp: ModuleType, values: AnyArray) -> AnyArray:
+def _snap_to_integers(xp: ModuleType, values: AnyArray) -> AnyArray:
     """`values`, with those that are whole but for rounding made whole."""
-    gap = _constant(xp, xp.round(values) - values)
+    gap = _stop_gradient(xp, xp.round(values) - values)
     return values + xp.where(abs(gap) <= _ROUNDING * xp.abs(values), gap, 0)
 
 
 def _split(xp: ModuleType, values: AnyArray, grid: Scalar) -> AnyArray:
-    coarse = _constant(xp, xp.round(values / grid) * grid).astype(values.dtype)
+    coarse = _stop_gradient(xp, xp.round(values / grid) * grid).astype(values.dtype)
     return xp.stack([coarse.astype(np.float32), (values - coarse).astype(np.float32)])
 
 
-def _constant[T](xp: ModuleType, value: T) -> T:
+def _stop_gradient[T](xp: ModuleType, value: T) -> T:
     return value if xp is np else jax.lax.stop_gradient(value)
 
 

@@ -25,9 +25,9 @@ from jnn.core.pytrees import static
 from jnn.hopfield.exact import pair_sum
 from jnn.hopfield.nets.base import AnyNet, RealValued, States, Units
 from jnn.hopfield.nets.from_weights import as_square
-from jnn.hopfield.nets.graded_units import descend, energy_terms, response, unrest
-from jnn.hopfield.states import Shape, defect_unless
-from jnn.hopfield.types import Clamp, Defect, MatrixLike, Scalar
+from jnn.hopfield.nets.graded_units import descend, energy_terms, fixed_point_residual, response
+from jnn.hopfield.states import Shape, nan_unless
+from jnn.hopfield.types import Clamp, MatrixLike, NanFlag, Scalar
 
 _TOLERANCE = 1e-5
 """A unit is at rest when it is this close to its response."""
@@ -83,7 +83,9 @@ class Graded(RealValued):
             )
 
     def update(self, states: States, clamp: Clamp) -> tuple[jax.Array, jax.Array]:
-        return self._in_turn(states, jnp.arange(self.size), clamp), self.scaled_energy(states)[:, 0]
+        return self._asynchronous_sweep(states, jnp.arange(self.size), clamp), self.scaled_energy(
+            states
+        )[:, 0]
 
     def sweep(self, states: States, order: Units | None, clamp: Clamp) -> jax.Array:
         """A state changes if and only if it is not at rest, however short its steps are."""
@@ -92,17 +94,17 @@ class Graded(RealValued):
             within = partial(matmul, b=self.w)
             new = descend(states, fields, self.gain, within=within, step=self.step, clamp=clamp)
         else:
-            new = self._in_turn(states, order, clamp)
+            new = self._asynchronous_sweep(states, order, clamp)
 
         # A high gain magnifies the rounding of the fields beyond any fixed tolerance.
         rounding = 2**-23 * (abs(self.w).sum(0) + abs(self.bias))[None]
-        moves = unrest(states, fields, self.gain, rounding) > _TOLERANCE
+        moves = fixed_point_residual(states, fields, self.gain, rounding) > _TOLERANCE
         moves = moves if clamp is None else moves & ~clamp
         is_stuck = moves & (new == states).all(-1, keepdims=True)
         new = jnp.where(is_stuck, jnp.nextafter(states, response(fields, self.gain)), new)
         return jnp.where(moves.any(-1, keepdims=True), new, states)
 
-    def _in_turn(self, states: States, order: Units, clamp: Clamp) -> jax.Array:
+    def _asynchronous_sweep(self, states: States, order: Units, clamp: Clamp) -> jax.Array:
         def visit(by_unit: jax.Array, unit: jax.Array) -> tuple[jax.Array, None]:
             row = self.w[unit]
             new = descend(
@@ -173,16 +175,16 @@ def graded(
         (np if is_concrete(a) else jnp).asarray(a) * 1.0
         for a in (w, bias, gain, 1 if step is None else step)
     )
-    defect = _checked(w, bias, gain, length)
+    nan_flag = _check_parameters(w, bias, gain, length)
     xp, (w, bias, gain, length) = host_or_traced(w / 2 + w.T / 2, bias, gain, length)
     arrays = w, xp.broadcast_to(bias.ravel(), (size,)), gain, length
     own = [jax.device_put(xp.array(a, np.float32)) for a in arrays]
     euler_step = None if step is None else own[3]
-    return Graded(own[0], own[1], own[2], euler_step, shape, has_diagonal, defect=defect)
+    return Graded(own[0], own[1], own[2], euler_step, shape, has_diagonal, nan_flag=nan_flag)
 
 
-def _checked(w: AnyArray, bias: AnyArray, gain: AnyArray, step: AnyArray) -> Defect:
-    """Refuses what it can, and returns the net's `defect` for what tracing hides."""
+def _check_parameters(w: AnyArray, bias: AnyArray, gain: AnyArray, step: AnyArray) -> NanFlag:
+    """Refuses what it can, and returns the net's `nan_flag` for what tracing hides."""
     xp = namespace(w)
     gaps, largest = xp.abs(w - w.T), xp.abs(w).max()
     is_symmetric = gaps.max() <= _ASYMMETRY * largest
@@ -206,4 +208,4 @@ def _checked(w: AnyArray, bias: AnyArray, gain: AnyArray, step: AnyArray) -> Def
             raise ValueError(message)
     if is_concrete(w, bias, gain, step):
         return None
-    return defect_unless(jnp.array([is_symmetric, *limits.values()]).all())
+    return nan_unless(jnp.array([is_symmetric, *limits.values()]).all())

@@ -36,7 +36,9 @@ def energy_terms(states: Array, inputs: Array, gain: ArrayLike) -> Array:
     return integral / (2 * gain) - states * inputs
 
 
-def unrest(states: Array, fields: Array, gain: ArrayLike, rounding: ArrayLike = 0) -> Array:
+def fixed_point_residual(
+    states: Array, fields: Array, gain: ArrayLike, rounding: ArrayLike = 0
+) -> Array:
     """How far each unit is from its response to any field within `rounding` of its own."""
     low, high = response(fields - rounding, gain), response(fields + rounding, gain)
     return abs(states - jnp.clip(states, low, high))

@@ -11,10 +11,10 @@ from jaxtyping import Int, UInt32
 from jnn.core.arrays import AnyArray
 from jnn.hopfield import bits
 from jnn.hopfield.exact import EXACT, divide, in_digits, small_product, whole_product
-from jnn.hopfield.nets.base import Block, Couplings, Pairwise, States, Units, hollow
+from jnn.hopfield.nets.base import Block, Couplings, Pairwise, States, Units, zero_diagonal
 
 
-class ByOverlaps(Couplings):
+class OverlapEnergy(Couplings):
     """An energy that depends on the overlaps m = Ξs alone, which are the summary."""
 
     patterns: UInt32[AnyArray, "words patterns"]
@@ -54,7 +54,7 @@ class ByOverlaps(Couplings):
         return jnp.where(is_real, by_pattern, 0)
 
 
-class Hebbian(ByOverlaps, Pairwise, tag="Hebb"):
+class Hebbian(OverlapEnergy, Pairwise, tag="Hebb"):
     """N·w = ΞᵀΞ − P·I, so N times a field is Ξᵀm − P·s: a whole number."""
 
     @property
@@ -86,4 +86,6 @@ class Hebbian(ByOverlaps, Pairwise, tag="Hebb"):
         return jnp.concatenate([-m * m, self.without_padding(diagonal)], -1)
 
     def weights(self) -> jax.Array:
-        return hollow(divide(self.weights_within(self.block(jnp.arange(self.size)))[0], self.size))
+        return zero_diagonal(
+            divide(self.weights_within(self.block(jnp.arange(self.size)))[0], self.size)
+        )

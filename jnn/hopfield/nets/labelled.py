@@ -89,7 +89,7 @@ def matrix_of_graph(graph: "networkx.Graph", weight: str | None) -> tuple[Matrix
     return one_way + one_way.T, tuple(graph.nodes)
 
 
-def in_faster_form(matrix: scipy.sparse.sparray) -> Weights:
+def dense_or_sparse(matrix: scipy.sparse.sparray) -> Weights:
     """Dense, if paying for each flip beats paying for each neighbour. Pairs are listed once."""
     size = matrix.shape[0]
     return matrix.toarray() if 2 * matrix.nnz / size > 40 + size / 20 else matrix
@@ -108,4 +108,4 @@ def _matrix_of(
         u, v, value = listed[np.argmin(np.isfinite(values))]
         raise ValueError(f"{name} holds {value} at {(u, v)!r}; every number must be finite")
     ends = [np.array([units[entry[end]] for entry in listed], int) for end in (0, 1)]
-    return in_faster_form(scipy.sparse.coo_array((values, ends), (len(labels),) * 2))
+    return dense_or_sparse(scipy.sparse.coo_array((values, ends), (len(labels),) * 2))

@@ -23,8 +23,8 @@ from jnn.core.memory import require_memory
 from jnn.hopfield import noise
 from jnn.hopfield.exact import EXACT
 from jnn.hopfield.nets.base import Net
-from jnn.hopfield.nets.sparse import Sparse, _groups_of
-from jnn.hopfield.states import Shape, defect_unless
+from jnn.hopfield.nets.sparse import Sparse, colour_classes
+from jnn.hopfield.states import Shape, nan_unless
 from jnn.hopfield.types import Seed
 
 
@@ -70,7 +70,7 @@ def lattice(
     if bias.shape not in ((), shape):
         raise ValueError(f"bias must be one number or have shape {shape}, not {bias.shape}")
     require_finite("bias", bias)
-    xp, (bonds, bias) = host_or_traced(_bonds(shape, couplings, key), bias)
+    xp, (bonds, bias) = host_or_traced(_coupling_array(shape, couplings, key), bias)
     neighbours, places = _graph(shape, periodic)
     weights = xp.append(bonds.ravel(), 0).astype(float if xp is np else np.float32)[places]
     bias = xp.broadcast_to(bias, shape).reshape(1, size).astype(weights.dtype)
@@ -87,20 +87,22 @@ def lattice(
         "divisor": np.ones((), np.float32),
         "starts": np.arange(size + 1, dtype=np.int32),
         "neighbours": neighbours,
-        "colour_groups": _groups_of(_colours(shape, periodic).ravel()),
+        "colour_groups": colour_classes(_colours(shape, periodic).ravel()),
     }
-    defect = None if xp is np else defect_unless(reach < EXACT // 2)
-    return Net(Sparse(size, most_runs=1, defect=defect, **on_device(arrays)), None, shape, None)
+    nan_flag = None if xp is np else nan_unless(reach < EXACT // 2)
+    return Net(Sparse(size, most_runs=1, nan_flag=nan_flag, **on_device(arrays)), None, shape, None)
 
 
-def _bonds(shape: Shape, couplings: str | ArrayLike, key: jax.Array | None) -> AnyArray:
+def _coupling_array(shape: Shape, couplings: str | ArrayLike, key: jax.Array | None) -> AnyArray:
     """J for each site and axis."""
     full_shape, is_named = (*shape, len(shape)), isinstance(couplings, str)
     if is_named:
         kinds = "ferro", "bimodal", "gaussian"
         require_choice("couplings, unless it is numbers,", couplings, kinds)
     if isinstance(couplings, str) and couplings != "ferro":
-        return _drawn(couplings, noise.seed_of(key, f"a {couplings} lattice", salt=2), shape)
+        return _random_couplings(
+            couplings, noise.seed_of(key, f"a {couplings} lattice", salt=2), shape
+        )
     if key is not None:
         raise ValueError("key draws only 'bimodal' and 'gaussian' couplings; leave it out")
     if is_named:
@@ -115,7 +117,7 @@ def _bonds(shape: Shape, couplings: str | ArrayLike, key: jax.Array | None) -> A
     return namespace(bonds).broadcast_to(bonds, full_shape)
 
 
-def _drawn(kind: str, seed: Seed, shape: Shape) -> AnyArray:
+def _random_couplings(kind: str, seed: Seed, shape: Shape) -> AnyArray:
     sites, axes = (np.arange(count, dtype=np.uint32) for count in (math.prod(shape), len(shape)))
     words = noise.random_words(seed, np.zeros(1, np.uint32), sites, axes)
     signs = 1 - 2 * (words >> 31).astype(np.float32)

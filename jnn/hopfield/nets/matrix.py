@@ -15,7 +15,7 @@ from jnn.hopfield.exact import as_pair, divide
 from jnn.hopfield.nets.base import Block, Pairwise, States
 
 
-class Explicit(Pairwise):
+class ExplicitWeights(Pairwise):
     """Any weights and biases: the sum over their planes, divided by `divisor`.
 
     One plane is the rule. Numbers too large for float32 to add exactly are split into a coarse
@@ -38,7 +38,7 @@ class Explicit(Pairwise):
             )
             fields["constant"] = as_pair(2 * offset * divisor)
             fields["bias_planes"] = fields.pop("biases")
-        return fields
+        return super().migrate(fields)
 
     @property
     def field_scale(self) -> AnyArray:
@@ -67,7 +67,7 @@ class Explicit(Pairwise):
         return divide(jnp.sum(self.bias_planes, 0), self.divisor)
 
 
-class Matrix(Explicit):
+class Matrix(ExplicitWeights):
     planes: Float[Array, "planes units units"]
 
     def weighted_sums(self, block: Block, summary: jax.Array, own: jax.Array) -> jax.Array:

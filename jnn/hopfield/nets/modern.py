@@ -40,7 +40,7 @@ from jnn.hopfield.types import Clamp, Scalar
 SIMILARITIES = ("euclidean", "dot", "cosine")
 SEPARATIONS = {"softmax": None, "sparsemax": 2.0, "entmax": 1.5}
 """Each with its α."""
-_STILL = 1e-5
+_TOLERANCE = 1e-5
 """A state has settled when an update moves it by less than this share of its size."""
 _SAMPLE = 2048
 
@@ -89,7 +89,7 @@ class Modern(RealValued):
         update = softmax_update if self.separation == "softmax" else separated_update
         return update(self, states, clamp)
 
-    def with_more_patterns(self, patterns: ArrayLike) -> "Modern":
+    def add_patterns(self, patterns: ArrayLike) -> "Modern":
         xp, parts = host_or_traced(self.patterns, self.flat_states("patterns", patterns)[0])
         patterns = xp.concatenate(parts).reshape(-1, *self.shape)
         beta = None if self.beta_is_default else self.beta
@@ -105,7 +105,7 @@ class Modern(RealValued):
 
     def is_unchanged(self, old: States, new: States) -> jax.Array:
         size = abs(new - self.origin[None]).max(1) + 0.01 * abs(new).max(1)
-        return abs(new - old).max(1) <= _STILL * size
+        return abs(new - old).max(1) <= _TOLERANCE * size
 
     def pad_patterns(self, count: int) -> Self:
         if callable(self.separation):

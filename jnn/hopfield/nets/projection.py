@@ -10,7 +10,7 @@ from jaxtyping import Float
 
 from jnn.core.arrays import AnyArray, namespace
 from jnn.core.devices import matmul
-from jnn.hopfield.nets.base import Block, Pairwise, States, Units, hollow
+from jnn.hopfield.nets.base import Block, Pairwise, States, Units, zero_diagonal
 
 
 class Projection(Pairwise):
@@ -60,7 +60,7 @@ class Projection(Pairwise):
         return jnp.concatenate([-(self.summarize(states) ** 2), diagonal * states**2], -1)
 
     def weights(self) -> jax.Array:
-        return hollow(matmul(self.basis, self.basis.T))
+        return zero_diagonal(matmul(self.basis, self.basis.T))
 
     def pad_patterns(self, count: int) -> Self:
         spare = min(count, self.size) - self.summary_size

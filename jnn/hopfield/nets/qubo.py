@@ -35,7 +35,7 @@ if TYPE_CHECKING:
 
 _EXACT_REACH = 2.0**43
 """Fields add exactly while a row's total size, times its count of weights, stays below this."""
-_MOST_DECIMALS = 4
+_MAX_DECIMALS = 4
 
 
 def from_qubo[Label: Hashable](q: MatrixLike | Mapping[tuple[Label, Label], float]) -> LabelledNet:
@@ -70,7 +70,7 @@ def from_qubo[Label: Hashable](q: MatrixLike | Mapping[tuple[Label, Label], floa
         scale = _fixed_point_scale(pairs, np.asarray(diagonal))
         pairs, diagonal = np.rint(scale * pairs), scale * diagonal
     offset = pairs.sum() / 8 + diagonal.sum() / 2
-    return _net("q", -pairs, -pairs.sum(1) - 2 * diagonal, offset, labels, scale)
+    return _problem_net("q", -pairs, -pairs.sum(1) - 2 * diagonal, offset, labels, scale)
 
 
 def from_max_cut(
@@ -101,10 +101,10 @@ def from_max_cut(
     edges, loops = _off_and_on_diagonal("adjacency", adjacency)
     if is_concrete(loops):
         require_symmetric("adjacency", edges, "if it lists each edge once, add its transpose")
-    return _net("adjacency", -2 * edges, None, -edges.sum() / 4, labels)
+    return _problem_net("adjacency", -2 * edges, None, -edges.sum() / 4, labels)
 
 
-def headroom(pairs: HostWeights, diagonal: np.ndarray) -> float:
+def max_exact_scale(pairs: HostWeights, diagonal: np.ndarray) -> float:
     """The largest power of two by which a problem can be multiplied, and still add exactly."""
     reach = (abs(pairs).sum(1) + abs(diagonal)).max() * max(1, (pairs != 0).sum(1).max())
     return 2.0 ** np.floor(np.log2(_EXACT_REACH / max(reach, 1e-17)))
@@ -123,8 +123,8 @@ def _fixed_point_scale(pairs: HostWeights, diagonal: np.ndarray) -> float:
 
     if is_whole(1):
         return 1.0
-    most = max(1.0, headroom(pairs, diagonal))
-    powers = (10.0**decimals for decimals in range(1, _MOST_DECIMALS + 1))
+    most = max(1.0, max_exact_scale(pairs, diagonal))
+    powers = (10.0**decimals for decimals in range(1, _MAX_DECIMALS + 1))
     return next((scale for scale in powers if scale <= most and is_whole(scale)), most)
 
 
@@ -138,7 +138,7 @@ def _off_and_on_diagonal(name: str, matrix: MatrixLike) -> tuple[Weights, AnyArr
     return matrix - xp.diag(matrix.diagonal()), matrix.diagonal()
 
 
-def _net(
+def _problem_net(
     name: str,
     four_w: Weights,
     four_bias: AnyArray | None,

@@ -115,12 +115,14 @@ def separated_update(net: "Modern", states: jax.Array, clamp: Clamp) -> tuple[ja
 def _update(net: "Modern", tile: tuple[jax.Array, Clamp]) -> tuple[jax.Array, jax.Array]:
     states, clamp = tile
     queries = Queries(net, states, clamp)
-    squares, own = queries.squares(net.patterns), queries.own_energy()
+    squares, own = queries.squares(net.patterns), queries.state_energy()
     scores = queries.scores(net.patterns, squares)
     if callable(net.separation):
         # A user's function sees the whole similarity, since it may not ignore a shift.
         offset = 0 * own if net.similarity == "dot" else -own
-        weights, potential = _applied(net.separation, net.beta * (scores + offset[:, None]))
+        weights, potential = _apply_separation(
+            net.separation, net.beta * (scores + offset[:, None])
+        )
         energy = own + offset - potential / net.beta
     else:
         if net.count is not None:
@@ -129,7 +131,7 @@ def _update(net: "Modern", tile: tuple[jax.Array, Clamp]) -> tuple[jax.Array, ja
         assert net.alpha is not None  # only softmax has none
         weights, potential = entmax(net.beta * (scores - top[:, None]), net.alpha)
         energy = own - top - potential / net.beta
-    if queries.averages_lengths:
+    if queries.averages_norms:
         lengths = length(jnp, squares)
         direction = unit_rows(jnp, matmul(weights / lengths, net.patterns))
         return direction * (weights * lengths).sum(1, keepdims=True), energy
@@ -137,7 +139,7 @@ def _update(net: "Modern", tile: tuple[jax.Array, Clamp]) -> tuple[jax.Array, ja
     return new if clamp is None else jnp.where(clamp, states, new), energy
 
 
-def _applied(function: Separation, scores: Scores) -> tuple[Scores, jax.Array]:
+def _apply_separation(function: Separation, scores: Scores) -> tuple[Scores, jax.Array]:
     """The weights, and the potential, which is NaN if the function does not give it."""
     with jax.default_matmul_precision("highest"):
         if is_potential(function, scores.shape[1]):

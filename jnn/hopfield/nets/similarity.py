@@ -23,7 +23,7 @@ Scores = Float[Array, "states patterns"]
 class Queries:
     """A batch of states, ready to be scored against any of a `Modern` net's patterns.
 
-    A score lacks the part of the similarity that depends on the state alone, which `own_energy`
+    A score lacks the part of the similarity that depends on the state alone, which `state_energy`
     puts back into the energy.
     """
 
@@ -32,7 +32,7 @@ class Queries:
         self.known = None if clamp is None else clamp.astype(jnp.float32)
         rows = (states - net.origin[None]) * (1 if self.known is None else self.known)
         self.rows = unit_rows(jnp, rows) if self.by_angle else rows
-        self.averages_lengths = self.by_angle and clamp is None
+        self.averages_norms = self.by_angle and clamp is None
         """Whether the update averages the patterns' directions and their lengths apart."""
 
     def squares(self, stored: Patterns) -> jax.Array:
@@ -41,14 +41,14 @@ class Queries:
         return squares.sum(1)[None] if self.known is None else matmul(self.known, squares.T)
 
     def scores(self, stored: Patterns, squares: jax.Array) -> Scores:
-        return self._either(self._by_differences, self._by_products, stored, squares)
+        return self._by_closeness(self._by_differences, self._by_products, stored, squares)
 
-    def own_energy(self) -> Float[Array, " states"]:
+    def state_energy(self) -> Float[Array, " states"]:
         terms = self.rows * (0.5 * self.rows + self.net.origin[None])
         zero = jnp.zeros(len(terms), jnp.float32)
         own = zero if self.by_angle else terms.sum(1).astype(jnp.float32)
         # Scores by differences already hold the state's own term, and lack cosine's 1.
-        return self._either(lambda: zero - self.by_angle, lambda: own)
+        return self._by_closeness(lambda: zero - self.by_angle, lambda: own)
 
     def _by_products(self, stored: Patterns, squares: jax.Array) -> Scores:
         products = matmul(self.rows, stored.T)
@@ -64,7 +64,9 @@ class Queries:
             gaps = stored[None] - self.states[:, None]
         return -0.5 * (gaps**2 if self.known is None else gaps**2 * self.known[:, None]).sum(2)
 
-    def _either(self, if_close: Callable, otherwise: Callable, *arguments: AnyArray) -> jax.Array:
+    def _by_closeness(
+        self, if_close: Callable, otherwise: Callable, *arguments: AnyArray
+    ) -> jax.Array:
         if self.net.has_close_pairs is None:
             return otherwise(*arguments)
         return lax.cond(self.net.has_close_pairs, if_close, otherwise, *arguments)

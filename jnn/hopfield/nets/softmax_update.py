@@ -26,7 +26,7 @@ def softmax_update(net: "Modern", states: jax.Array, clamp: Clamp) -> tuple[jax.
     queries = Queries(net, states, clamp)
 
     @partial(jax.checkpoint, prevent_cse=False)  # or a gradient would keep every score
-    def absorb(sums: tuple, chunk: jax.Array) -> tuple[tuple, None]:
+    def accumulate(sums: tuple, chunk: jax.Array) -> tuple[tuple, None]:
         first = jnp.minimum(chunk * size, total - size)
         stored = lax.dynamic_slice_in_dim(net.patterns, first, size)
         squares = queries.squares(stored)
@@ -35,31 +35,35 @@ def softmax_update(net: "Modern", states: jax.Array, clamp: Clamp) -> tuple[jax.
         is_new = (places >= chunk * size) & (places < (total if net.count is None else net.count))
         scores = jnp.where(is_new[None], scores, -1e38)
         top = lax.stop_gradient(jnp.maximum(sums[0], scores.max(1, keepdims=True)))
-        odds = jnp.exp(net.beta * (scores - top))
-        weight = odds.sum(1, keepdims=True)
-        if queries.averages_lengths:
+        exp_scores = jnp.exp(net.beta * (scores - top))
+        weight = exp_scores.sum(1, keepdims=True)
+        if queries.averages_norms:
             lengths = length(jnp, squares)
-            parts = [weight, matmul(odds / lengths, stored), (odds * lengths).sum(1, keepdims=True)]
+            parts = [
+                weight,
+                matmul(exp_scores / lengths, stored),
+                (exp_scores * lengths).sum(1, keepdims=True),
+            ]
         else:
-            parts = [weight, _mixed(odds, weight, stored)]
-        fading = jnp.exp(net.beta * (sums[0] - top))
-        return (top, *(fading * old + new for old, new in zip(sums[1:], parts, strict=True))), None
+            parts = [weight, _weighted_sum(exp_scores, weight, stored)]
+        rescale = jnp.exp(net.beta * (sums[0] - top))
+        return (top, *(rescale * old + new for old, new in zip(sums[1:], parts, strict=True))), None
 
     column = jnp.zeros((width, 1), jnp.float32)
-    nothing = (column - 1e38, column, 0 * queries.rows, column)[: 3 + queries.averages_lengths]
-    (top, odds, mixed, *lengths), _ = lax.scan(absorb, nothing, jnp.arange(chunks))
-    new = (unit_rows(jnp, mixed) * lengths[0] if lengths else mixed) / odds
-    energy = queries.own_energy() - (top + jnp.log(odds) / net.beta)[:, 0]
+    nothing = (column - 1e38, column, 0 * queries.rows, column)[: 3 + queries.averages_norms]
+    (top, exp_scores, mixed, *lengths), _ = lax.scan(accumulate, nothing, jnp.arange(chunks))
+    new = (unit_rows(jnp, mixed) * lengths[0] if lengths else mixed) / exp_scores
+    energy = queries.state_energy() - (top + jnp.log(exp_scores) / net.beta)[:, 0]
     return new if clamp is None else jnp.where(clamp, states, new), energy
 
 
-def _mixed(odds: jax.Array, weight: jax.Array, stored: jax.Array) -> jax.Array:
+def _weighted_sum(exp_scores: jax.Array, weight: jax.Array, stored: jax.Array) -> jax.Array:
     """`odds @ stored`. Where each row's odds are all on one pattern, that is a mere look-up."""
     if stored.shape[1] < 256:  # the product is then too cheap to be worth looking
-        return matmul(odds, stored)
-    largest = odds.max(1, keepdims=True)
+        return matmul(exp_scores, stored)
+    largest = exp_scores.max(1, keepdims=True)
 
     def look_up() -> jax.Array:
-        return weight * stored[odds.argmax(1)]
+        return weight * stored[exp_scores.argmax(1)]
 
-    return lax.cond((weight - largest < 1e-7).all(), look_up, lambda: matmul(odds, stored))
+    return lax.cond((weight - largest < 1e-7).all(), look_up, lambda: matmul(exp_scores, stored))

@@ -13,16 +13,16 @@ from jnn.core.pytrees import static
 from jnn.core.tags import Fields
 from jnn.hopfield.exact import divide
 from jnn.hopfield.nets.base import Block, States, Units
-from jnn.hopfield.nets.matrix import Explicit
+from jnn.hopfield.nets.matrix import ExplicitWeights
 
 _STATIC_RUNS = 4
-_MOST_PADDING = 4
+_MAX_PADDING = 4
 _GROUP_WIDTHS = 32 * 2 ** np.arange(8)
 _GROUP_OVERHEAD = 128
 """Visiting a group costs about as much as this many of its units."""
 
 
-class Sparse(Explicit):
+class Sparse(ExplicitWeights):
     """Each unit's weights in runs of one length: one run for most, and more for a hub.
 
     Zero weights pad a unit's last run, and the very last run is all padding.
@@ -93,7 +93,7 @@ def _weighted(values: Float[Array, "... runs length"], planes: jax.Array) -> jax
 
 def structure_of(starts: np.ndarray, neighbours: np.ndarray, directed: bool = False) -> Fields:
     """The fields of a `Sparse` that follow from its graph."""
-    groups = None if directed else _groups_of(_greedy_colours(starts, neighbours))
+    groups = None if directed else colour_classes(_greedy_colours(starts, neighbours))
     return {"colour_groups": groups, "most_runs": int(np.diff(starts).max())}
 
 
@@ -112,13 +112,13 @@ def _greedy_colours(starts: np.ndarray, neighbours: np.ndarray) -> np.ndarray:
     return np.array([colour.bit_length() - 1 for colour in colours])
 
 
-def _groups_of(colours: np.ndarray) -> np.ndarray | None:
+def colour_classes(colours: np.ndarray) -> np.ndarray | None:
     """Rows of one colour each, padded with units past the last; None if mostly padding."""
     size, counts = len(colours), np.bincount(colours)
     costs = (-(-counts // _GROUP_WIDTHS[:, None])).sum(1) * (_GROUP_WIDTHS + _GROUP_OVERHEAD)
     width = _GROUP_WIDTHS[costs.argmin()]
     padded = -(-counts // width) * width
-    if padded.sum() > _MOST_PADDING * (size + width):
+    if padded.sum() > _MAX_PADDING * (size + width):
         return None
     shifts = (padded.cumsum() - padded) - (counts.cumsum() - counts)
     groups = np.arange(size, size + padded.sum(), dtype=np.int32)

@@ -9,16 +9,16 @@ from jaxtyping import Array, Float
 from jnn.core.arrays import AnyArray
 from jnn.core.checks import host_or_traced
 from jnn.core.devices import matmul, on_device
-from jnn.hopfield.nets.base import hollow
+from jnn.hopfield.nets.base import zero_diagonal
 from jnn.hopfield.types import Scalar
 
 Weights = Float[Array, "units units"]
-_AT_ONCE = 64
+_BLOCK = 64
 
 
 def storkey(patterns: Float[AnyArray, "patterns units"]) -> Weights:
     """For each ξ in turn, wᵢⱼ += (ξᵢξⱼ − ξᵢhⱼᵢ − hᵢⱼξⱼ)/N, with hᵢⱼ = Σ wᵢₖξₖ over k ≠ i, j."""
-    groups = _filled(patterns, _AT_ONCE).reshape(-1, _AT_ONCE, patterns.shape[1])
+    groups = _pad_rows(patterns, _BLOCK).reshape(-1, _BLOCK, patterns.shape[1])
     w = on_device(np.zeros((patterns.shape[1],) * 2, np.float32))
     for group in groups:  # not a scan, so that any number of patterns shares one compilation
         w = _storkey_group(w, group)
@@ -42,14 +42,14 @@ def _storkey_group(w: Weights, patterns: jax.Array) -> Weights:
     steps = jnp.arange(len(patterns)), patterns, matmul(patterns, w), growth
     (gs, _), _ = lax.scan(learn, (jnp.zeros_like(patterns), jnp.zeros(size, w.dtype)), steps)
     change = matmul(patterns.T, gs)
-    return hollow(growth[-1] * (w + (change + change.T)))
+    return zero_diagonal(growth[-1] * (w + (change + change.T)))
 
 
 def perceptron(
     patterns: Float[AnyArray, "patterns units"], margin: Scalar, max_epochs: int
 ) -> Weights:
     """Raises every stability ξᵢhᵢ/‖wᵢ‖ above `margin` (Gardner 1988), keeping w symmetric."""
-    return _perceptron(padded_to_a_power_of_two(patterns), margin, max_epochs)
+    return _perceptron(pad_to_power_of_two(patterns), margin, max_epochs)
 
 
 @jax.jit
@@ -73,7 +73,7 @@ def _perceptron(patterns: jax.Array, margin: jax.Array, max_epochs: jax.Array) -
         errors, lengths = shortfall(ahead)
         shrink = margin * errors.sum(0, keepdims=True) / jnp.maximum(lengths, 1e-30)
         change = matmul(patterns.T, errors * patterns) - shrink * ahead
-        new = ahead + rate * hollow(change + change.T)
+        new = ahead + rate * zero_diagonal(change + change.T)
         learned = errors.max() < 0.5  # of the 1 that is asked beyond the margin
         further = new + (done / (done + 3)).astype(new.dtype) * (new - w)
         return jnp.where(learned, ahead, new), further, learned, done + 1
@@ -84,12 +84,12 @@ def _perceptron(patterns: jax.Array, margin: jax.Array, max_epochs: jax.Array) -
     )[0]
 
 
-def padded_to_a_power_of_two(patterns: AnyArray) -> AnyArray:
+def pad_to_power_of_two(patterns: AnyArray) -> AnyArray:
     """Sizes that double keep a capacity curve to a few compilations."""
-    return _filled(patterns, max(_AT_ONCE, 2 ** (len(patterns) - 1).bit_length()))
+    return _pad_rows(patterns, max(_BLOCK, 2 ** (len(patterns) - 1).bit_length()))
 
 
-def _filled(patterns: AnyArray, multiple: int) -> AnyArray:
+def _pad_rows(patterns: AnyArray, multiple: int) -> AnyArray:
     """With rows of zeros, from which nothing is learned."""
     xp, (patterns,) = host_or_traced(patterns)
     return xp.pad(patterns, ((0, -len(patterns) % multiple), (0, 0)))

@@ -11,8 +11,8 @@ from jaxtyping import Array, Float
 
 from jnn.core.arrays import AnyArray
 from jnn.core.devices import matmul
-from jnn.hopfield.nets.base import hollow
-from jnn.hopfield.rules.iterative import padded_to_a_power_of_two
+from jnn.hopfield.nets.base import zero_diagonal
+from jnn.hopfield.rules.iterative import pad_to_power_of_two
 from jnn.hopfield.types import Scalar
 
 Parameters = tuple[Float[Array, "units units"], Float[Array, " units"]]
@@ -24,7 +24,7 @@ _PATIENCE = 10
 _GAIN = 1e-5
 
 
-class _Search(NamedTuple):
+class _SolverState(NamedTuple):
     point: jax.Array
     """w/√2, which holds each weight twice, and a last row for the biases."""
     memory: optax.OptState
@@ -41,7 +41,7 @@ def minimum_flow(
     The sum is over all units of all patterns. Each term is the rate at which probability would
     flow from a pattern to its neighbour with that unit flipped. K is convex.
     """
-    return _minimum_flow(padded_to_a_power_of_two(patterns), l2, max_steps)
+    return _minimum_flow(pad_to_power_of_two(patterns), l2, max_steps)
 
 
 @jax.jit
@@ -52,12 +52,15 @@ def _minimum_flow(patterns: jax.Array, l2: jax.Array, max_steps: jax.Array) -> P
     def stabilities(point: jax.Array) -> jax.Array:
         return patterns * (matmul(patterns, point[:-1]) * 2**0.5 + point[-1:])
 
-    def step(now: _Search) -> _Search:
+    def step(now: _SolverState) -> _SolverState:
         stable = stabilities(now.point)
         flows = jnp.exp(-stable) * is_real
         flow = flows.sum() + 0.5 * l2 * (now.point**2).sum()
         pulls = matmul(patterns.T, flows * patterns)
-        by_row = [hollow(pulls + pulls.T) * 0.5**0.5, (flows * patterns).sum(0, keepdims=True)]
+        by_row = [
+            zero_diagonal(pulls + pulls.T) * 0.5**0.5,
+            (flows * patterns).sum(0, keepdims=True),
+        ]
         gradient = l2 * now.point - jnp.concatenate(by_row)
         uphill, memory = lbfgs.update(gradient, now.memory, now.point)
         change, slope = stabilities(uphill), (uphill * gradient).sum()
@@ -70,7 +73,7 @@ def _minimum_flow(patterns: jax.Array, l2: jax.Array, max_steps: jax.Array) -> P
 
         rate = lax.while_loop(is_too_long, lambda rate: rate / 2, jnp.float32(1))
         has_gained = flow < now.lowest * (1 - _GAIN)
-        return _Search(
+        return _SolverState(
             jnp.where(rate > 2**-30, now.point - rate * uphill, now.point),
             memory,
             jnp.where(has_gained, flow, now.lowest),
@@ -78,12 +81,14 @@ def _minimum_flow(patterns: jax.Array, l2: jax.Array, max_steps: jax.Array) -> P
             now.steps + 1,
         )
 
-    def goes_on(now: _Search) -> jax.Array:
+    def should_continue(now: _SolverState) -> jax.Array:
         return (now.idle < _PATIENCE) & (now.steps < max_steps)
 
     zeros, l2 = jnp.zeros((size + 1, size), jnp.float32), jnp.asarray(l2, jnp.float32)
     with jax.default_matmul_precision("highest"):
-        start = _Search(zeros, lbfgs.init(zeros), jnp.float32(np.inf), jnp.int32(0), jnp.int32(0))
-        point = lax.while_loop(goes_on, step, start).point
+        start = _SolverState(
+            zeros, lbfgs.init(zeros), jnp.float32(np.inf), jnp.int32(0), jnp.int32(0)
+        )
+        point = lax.while_loop(should_continue, step, start).point
     # Averaging makes w symmetric to the last bit, whatever order a device rounded in.
     return (point[:-1] + point[:-1].T) * 0.5**0.5, point[-1]

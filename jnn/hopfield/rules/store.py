@@ -24,17 +24,17 @@ from jnn.core.devices import full_precision, on_host
 from jnn.core.memory import require_memory
 from jnn.hopfield import bits
 from jnn.hopfield.exact import EXACT
-from jnn.hopfield.nets.base import Couplings, Net, Rule, require_net, with_defect
+from jnn.hopfield.nets.base import Couplings, Net, Rule, propagate_nan, require_net
 from jnn.hopfield.nets.dense import Exponential, Polynomial, Tabulated
 from jnn.hopfield.nets.from_weights import checked_matrix
-from jnn.hopfield.nets.hebbian import ByOverlaps, Hebbian
+from jnn.hopfield.nets.hebbian import Hebbian, OverlapEnergy
 from jnn.hopfield.nets.matrix import Matrix
 from jnn.hopfield.nets.modern import Modern
 from jnn.hopfield.nets.projection import Projection
 from jnn.hopfield.rules import iterative
 from jnn.hopfield.rules.pseudo_inverse import basis_of
-from jnn.hopfield.states import Shape, defect_unless, pack_patterns, pack_rows
-from jnn.hopfield.types import Defect, Scalar
+from jnn.hopfield.states import Shape, nan_unless, pack_patterns, pack_rows
+from jnn.hopfield.types import NanFlag, Scalar
 
 Interaction = Callable[[np.ndarray], ArrayLike]
 
@@ -111,15 +111,15 @@ def dense(
         options: dict[str, object] = {"interaction": "own" if callable(interaction) else "exp"}
     else:
         options = {"degree": int(degree), "interaction": interaction}
-    rows, shape, defect = pack_patterns(patterns)
+    rows, shape, nan_flag = pack_patterns(patterns)
     size, words = math.prod(shape), jax.device_put(rows.T)
     if callable(interaction):
-        couplings: Couplings = Tabulated(size, words, *_tables(interaction, size))
+        couplings: Couplings = Tabulated(size, words, *_tabulate_interaction(interaction, size))
     elif interaction == "exp":
         couplings = Exponential(size, words)
     else:
         couplings = Polynomial(size, words, int(degree), interaction == "rectified")
-    couplings = _marked(couplings, defect)
+    couplings = _with_nan_flag(couplings, nan_flag)
     return Net(couplings, jax.device_put(rows), shape, "dense", tuple(options.items()))
 
 
@@ -142,34 +142,36 @@ def add(net: Net | Modern, patterns: ArrayLike) -> Net | Modern:
     """
     require_net(net)
     if not isinstance(net, Net):
-        return net.with_more_patterns(patterns)
+        return net.add_patterns(patterns)
     if net.packed_patterns is None or net.rule is None:
         raise ValueError(
             "this net has weights but no learning rule to add patterns by; "
             "make it with hopfield.store(patterns, rule=...)"
         )
-    rows, defect = pack_rows("patterns", patterns, net.shape)
+    rows, nan_flag = pack_rows("patterns", patterns, net.shape)
     both = on_host(net.packed_patterns), rows
     joined = namespace(*both).concatenate(both)
-    if net.rule == "dense" and isinstance(net.couplings, ByOverlaps):
+    if net.rule == "dense" and isinstance(net.couplings, OverlapEnergy):
         longer = dataclasses.replace(net.couplings, patterns=jax.device_put(joined.T))
-        couplings = _marked(longer, defect)
+        couplings = _with_nan_flag(longer, nan_flag)
         return dataclasses.replace(net, couplings=couplings, packed_patterns=jax.device_put(joined))
-    grown = _learn(joined, net.shape, defect, net.rule, dict(net.options))
-    return dataclasses.replace(grown, couplings=_marked(grown.couplings, net.couplings.defect))
+    grown = _learn(joined, net.shape, nan_flag, net.rule, dict(net.options))
+    return dataclasses.replace(
+        grown, couplings=_with_nan_flag(grown.couplings, net.couplings.nan_flag)
+    )
 
 
-def _marked(couplings: Couplings, defect: Defect) -> Couplings:
-    if defect is None:
+def _with_nan_flag(couplings: Couplings, nan_flag: NanFlag) -> Couplings:
+    if nan_flag is None:
         return couplings
-    return dataclasses.replace(couplings, defect=with_defect(defect, couplings.defect))
+    return dataclasses.replace(couplings, nan_flag=propagate_nan(nan_flag, couplings.nan_flag))
 
 
 def _learn(
-    rows: bits.Rows, shape: Shape, defect: Defect, rule: Rule, options: Mapping[str, object]
+    rows: bits.Rows, shape: Shape, nan_flag: NanFlag, rule: Rule, options: Mapping[str, object]
 ) -> Net:
-    learn = partial(_own_rule, rule) if callable(rule) else RULES[rule]
-    couplings = _marked(learn(rows, math.prod(shape), **options), defect)
+    learn = partial(_custom_rule, rule) if callable(rule) else RULES[rule]
+    couplings = _with_nan_flag(learn(rows, math.prod(shape), **options), nan_flag)
     # A traced option is no part of the net's structure, and so the net cannot be added to.
     kept: Any = (
         (rule, tuple(sorted(options.items())))
@@ -198,12 +200,12 @@ def _pseudo_inverse(rows: bits.Rows, size: int) -> Couplings:
             f"the {len(rows):,} patterns span all {size:,} dimensions, so the pseudo-inverse is "
             f"the identity and recalls nothing; store fewer patterns (under {size // 2:,} is good)"
         )
-    defect = None if is_concrete(basis) else defect_unless(basis.any())
-    return Projection(size, jax.device_put(basis), defect=defect)
+    nan_flag = None if is_concrete(basis) else nan_unless(basis.any())
+    return Projection(size, jax.device_put(basis), nan_flag=nan_flag)
 
 
 def _storkey(rows: bits.Rows, size: int) -> Couplings:
-    return _unbiased(iterative.storkey(_for_a_matrix(rows, size)))
+    return _without_biases(iterative.storkey(_unpack_if_memory_allows(rows, size)))
 
 
 def _perceptron(
@@ -212,7 +214,9 @@ def _perceptron(
     require_count("max_epochs", max_epochs)
     if not known_true(margin == 0):
         require_positive("margin, unless it is 0,", margin)
-    return _unbiased(iterative.perceptron(_for_a_matrix(rows, size), margin, max_epochs))
+    return _without_biases(
+        iterative.perceptron(_unpack_if_memory_allows(rows, size), margin, max_epochs)
+    )
 
 
 def _mpf(rows: bits.Rows, size: int, l2: Scalar = 0.01, max_steps: int = 2000) -> Couplings:
@@ -221,13 +225,13 @@ def _mpf(rows: bits.Rows, size: int, l2: Scalar = 0.01, max_steps: int = 2000) -
     require_positive("l2", l2)
     require_count("max_steps", max_steps)
     matrices = 2 * probability_flow.HISTORY + 10
-    patterns = _for_a_matrix(rows, size, 4 * size * (matrices * size + 8 * len(rows)))
+    patterns = _unpack_if_memory_allows(rows, size, 4 * size * (matrices * size + 8 * len(rows)))
     w, bias = probability_flow.minimum_flow(patterns, l2, max_steps)
     return Matrix(size, bias[None], np.ones((), np.float32), w[None])
 
 
 def _biased(rows: bits.Rows, size: int) -> Couplings:
-    xp, (patterns,) = host_or_traced(_for_a_matrix(rows, size))
+    xp, (patterns,) = host_or_traced(_unpack_if_memory_allows(rows, size))
     mean = patterns.mean()
     with jax.default_matmul_precision("highest"):
         w = (patterns - mean).T @ (patterns - mean) / (size * xp.maximum(1 - mean**2, 1e-30))
@@ -236,17 +240,19 @@ def _biased(rows: bits.Rows, size: int) -> Couplings:
     return checked_matrix("the biased weights", w, mean * (1 - w.sum(1)))
 
 
-def _for_a_matrix(rows: bits.Rows, size: int, needed: int | None = None) -> AnyArray:
+def _unpack_if_memory_allows(rows: bits.Rows, size: int, needed: int | None = None) -> AnyArray:
     fix = 'use fewer units, or the "hebb" or "pseudo_inverse" rule'
     require_memory(needed or 28 * size**2, f"learning {size:,}×{size:,} weights", fix)
     return bits.unpack(rows, size)
 
 
-def _unbiased(w: jax.Array) -> Matrix:
+def _without_biases(w: jax.Array) -> Matrix:
     return Matrix(len(w), np.zeros((1, len(w)), np.float32), np.ones((), np.float32), w[None])
 
 
-def _own_rule(rule: Callable[..., Any], rows: bits.Rows, size: int, **options: object) -> Couplings:
+def _custom_rule(
+    rule: Callable[..., Any], rows: bits.Rows, size: int, **options: object
+) -> Couplings:
     with jax.default_matmul_precision("highest"):
         learned = rule(bits.unpack(rows, size), **options)
     is_pair = isinstance(learned, tuple | list) and len(learned) == 2 and np.ndim(learned[0]) == 2
@@ -259,7 +265,7 @@ def _own_rule(rule: Callable[..., Any], rows: bits.Rows, size: int, **options: o
     return checked_matrix("the rule's weights", w, bias)
 
 
-def _tables(interaction: Interaction, size: int) -> list[jax.Array]:
+def _tabulate_interaction(interaction: Interaction, size: int) -> list[jax.Array]:
     overlaps = np.arange(-size, size + 1, 2.0)
     # Even under `jit`, the tables are made now and on the host, unless F holds traced values.
     with jax.ensure_compile_time_eval(), full_precision(), np.errstate(over="ignore"):

@@ -13,12 +13,12 @@ from jnn.hopfield.bits import WORD, ceil_div
 from jnn.hopfield.engines.plans import Plan
 from jnn.hopfield.engines.simd import native
 from jnn.hopfield.engines.simd.native import Kernel, Scratch, register_bytes
-from jnn.hopfield.engines.simd.weight_tables import Table, once_for, tabulated
+from jnn.hopfield.engines.simd.weight_tables import Table, build_table, cached_table
 from jnn.hopfield.exact import EXACT
 from jnn.hopfield.nets.base import Couplings
-from jnn.hopfield.nets.dense import Exponential, Interacting, Polynomial, Tabulated
-from jnn.hopfield.nets.hebbian import ByOverlaps, Hebbian
-from jnn.hopfield.nets.matrix import Explicit, Matrix
+from jnn.hopfield.nets.dense import DenseMemory, Exponential, Polynomial, Tabulated
+from jnn.hopfield.nets.hebbian import Hebbian, OverlapEnergy
+from jnn.hopfield.nets.matrix import ExplicitWeights, Matrix
 from jnn.hopfield.nets.projection import Projection
 from jnn.hopfield.nets.sparse import Sparse
 
@@ -27,8 +27,8 @@ NOISE_BUFFER = 2048
 PADDING = 128
 """Kernels read and write whole vectors, so arrays go on for this many entries past their end."""
 
-_FEWEST_ABREAST = 5
-_LARGEST_TABLE = 8192
+_MIN_CHAINS_FOR_LANES = 5
+_MAX_TABLE_UNITS = 8192
 _SWEEPS_TO_REORDER = 16
 _INT8, _INT16, _INT32 = 2**7 - 1, 2**15 - 1, 2**31 - 1
 
@@ -52,7 +52,7 @@ def _hebbian(net: Hebbian, plan: Plan, chains: int, sweeps: int) -> Layout:
     is_narrow = stored * (size + 1) <= _INT32
     dtype = np.float64 if not is_narrow else np.int16 if size <= _INT16 else np.int32
     in_turn = plan.rule is None and plan.update in ("sequential", "grouped")
-    if in_turn and dtype is np.int16 and _pays_to_tabulate(size, stored, chains, sweeps):
+    if in_turn and dtype is np.int16 and _prefers_cached_fields(size, stored, chains, sweeps):
         return _hebbian_panels(net, chains)
     carried = np.int32 if dtype is np.int16 else dtype
     lanes, width = _lanes_and_width(chains, carried)
@@ -62,11 +62,11 @@ def _hebbian(net: Hebbian, plan: Plan, chains: int, sweeps: int) -> Layout:
     entries = _round_up(ceil_div(stored, 2) if dtype is np.int16 else stored, width // lanes)
     arguments = _patterns(net, entries, lanes, carried)
     cost = 2 + entries / 16 + 20 * (lanes == 1)
-    kernel = Kernel("summaries.hebbian", (lanes, width, dtype))
+    kernel = Kernel("overlap_kernels.hebbian", (lanes, width, dtype))
     return Layout(kernel, arguments, lanes, cost, stored * size)
 
 
-def _pays_to_tabulate(size: int, stored: int, chains: int, sweeps: int) -> bool:
+def _prefers_cached_fields(size: int, stored: int, chains: int, sweeps: int) -> bool:
     """Whether going flip by flip beats going unit by unit, by their cycles for a unit of a chain.
 
     The more crowded a net, the more sweeps its slowest chain takes, with few flips in each.
@@ -74,12 +74,12 @@ def _pays_to_tabulate(size: int, stored: int, chains: int, sweeps: int) -> bool:
     likely_sweeps = min(sweeps, 3 + (stored / size / 0.035) ** 2)
     by_units = likely_sweeps * (stored / 32 + 0.5) * (1 if chains >= LANES else 2)
     by_flips = 8 + size / 160 + stored / 64 + size * (stored + 200) / (400 * chains)
-    return by_flips < by_units and size <= _LARGEST_TABLE and stored <= _INT16
+    return by_flips < by_units and size <= _MAX_TABLE_UNITS and stored <= _INT16
 
 
-def _interacting(net: Interacting, plan: Plan, chains: int, sweeps: int) -> Layout:
-    rises, scale, precision = net.rises()
-    even, odd = rises[:-1] + rises[1:], rises[:-1] - rises[1:]
+def _dense_memory(net: DenseMemory, plan: Plan, chains: int, sweeps: int) -> Layout:
+    differences, scale, precision = net.differences()
+    even, odd = differences[:-1] + differences[1:], differences[:-1] - differences[1:]
     values = np.asarray(net.values_and_slopes()[0], float)
     return _dense(net, chains, [even, odd, precision * (abs(even) + abs(odd)), -values], scale)
 
@@ -89,7 +89,9 @@ def _exponential(net: Exponential, plan: Plan, chains: int, sweeps: int) -> Layo
     return _dense(net, chains, [odds, odds, 0 * odds, 0 * odds], None)
 
 
-def _dense(net: ByOverlaps, chains: int, columns: list[np.ndarray], scale: float | None) -> Layout:
+def _dense(
+    net: OverlapEnergy, chains: int, columns: list[np.ndarray], scale: float | None
+) -> Layout:
     stored = int(net.stored)
     # A flip in any lane calls for new terms in all, which pays only while there are few.
     lanes, width = _lanes_and_width(chains if stored < 24 else 1, np.float64)
@@ -99,11 +101,11 @@ def _dense(net: ByOverlaps, chains: int, columns: list[np.ndarray], scale: float
         "scale": np.array([0.25 / (scale or 1)]),
         **dict.fromkeys(("odd", "rounding", "top"), Scratch(np.float64, lanes)),
     }
-    kernel = Kernel("summaries.dense", (lanes, width, scale is None))
+    kernel = Kernel("overlap_kernels.dense", (lanes, width, scale is None))
     return Layout(kernel, arguments, lanes, 20 + stored / 2)
 
 
-def _patterns(net: ByOverlaps, entries: int, lanes: int, dtype: Any) -> dict[str, Any]:
+def _patterns(net: OverlapEnergy, entries: int, lanes: int, dtype: Any) -> dict[str, Any]:
     stored, columns = int(net.stored), 2 * entries + 64
     patterns = np.zeros((len(net.patterns), columns), np.uint32)
     patterns[:, :stored] = np.asarray(net.patterns)[:, :stored]
@@ -131,13 +133,13 @@ def _projection(net: Projection, plan: Plan, chains: int, sweeps: int) -> Layout
         "biases": biases,
         "summary": Scratch(np.float32, basis.shape[1] * lanes),
     }
-    kernel, cost = Kernel("summaries.projection", (lanes, width)), 2 + basis.shape[1] / 16
+    kernel, cost = Kernel("overlap_kernels.projection", (lanes, width)), 2 + basis.shape[1] / 16
     return Layout(kernel, arguments, lanes, cost + 20 * (lanes == 1), diagonal.sum(dtype=float))
 
 
 def _matrix(net: Matrix, plan: Plan, chains: int, sweeps: int) -> Layout:
     if plan.update != "random":
-        table = once_for(net, net.planes, lambda: _matrix_table(net))
+        table = cached_table(net, net.planes, lambda: _matrix_table(net))
         biases = np.asarray(net.bias_planes).sum(0, float)
         return _panels(table, chains, biases, {})._replace(constant=_constant(net))
     weights, biases, constant = _joined_planes(net)
@@ -153,7 +155,7 @@ def _matrix(net: Matrix, plan: Plan, chains: int, sweeps: int) -> Layout:
         "row": Scratch(dtype, lanes),
         "summary": Scratch(dtype, padded.shape[1] * lanes),
     }
-    kernel = Kernel("weights.matrix", (lanes, dtype))
+    kernel = Kernel("weight_kernels.matrix", (lanes, dtype))
     return Layout(kernel, arguments, lanes, 4 + net.size / 32, constant)
 
 
@@ -170,7 +172,7 @@ def _sparse(net: Sparse, plan: Plan, chains: int, sweeps: int) -> Layout:
     order, ends = unit_order(net, plan), np.zeros(1, np.int64)
     in_turn = plan.update in ("sequential", "grouped")
     if sweeps >= _SWEEPS_TO_REORDER and in_turn and not net.is_directed:
-        order[: net.size], ends = _by_level(order, starts, neighbours)
+        order[: net.size], ends = _level_schedule(order, starts, neighbours)
     graph = {"starts": starts, "order": order, "weights": weights, "biases": biases}
     if lanes == 1 and 1 < len(ends) < net.size / 4:
         return _sparse_runs(graph, neighbours, ends)._replace(constant=constant)
@@ -189,7 +191,7 @@ def _sparse(net: Sparse, plan: Plan, chains: int, sweeps: int) -> Layout:
         "summary": Scratch(dtype, (2 * net.size + 1 if dtype is np.int8 else net.size) * lanes),
     }
     cost = (1 + len(weights) / net.size / 16) * (8 if lanes == 1 else 1)
-    return Layout(Kernel("weights.sparse", (lanes, dtype)), arguments, lanes, cost, constant)
+    return Layout(Kernel("weight_kernels.sparse", (lanes, dtype)), arguments, lanes, cost, constant)
 
 
 def _sparse_runs(graph: dict[str, Any], neighbours: np.ndarray, ends: np.ndarray) -> Layout:
@@ -209,7 +211,9 @@ def _sparse_runs(graph: dict[str, Any], neighbours: np.ndarray, ends: np.ndarray
         "fields": Scratch(np.float64, size + WORD),
         **dict.fromkeys(("spins", "is_held"), Scratch(np.int8, size + WORD)),
     }
-    return Layout(Kernel("runs.run_by_run", ()), arguments, 1, 6 + len(neighbours) / size / 4)
+    return Layout(
+        Kernel("single_chain_kernel.single_chain", ()), arguments, 1, 6 + len(neighbours) / size / 4
+    )
 
 
 def unit_order(net: Couplings, plan: Plan) -> np.ndarray:
@@ -220,7 +224,7 @@ def unit_order(net: Couplings, plan: Plan) -> np.ndarray:
     return order
 
 
-def _by_level(
+def _level_schedule(
     order: np.ndarray, starts: np.ndarray, neighbours: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """An order with the same result, and the ends of its runs of up to 32 uncoupled units.
@@ -229,7 +233,9 @@ def _by_level(
     """
     levels, degrees = np.zeros(len(starts) - 1, np.int64), np.diff(starts)
     graph = {"order": order, "starts": starts, "neighbours": neighbours, "levels": levels}
-    native.run(Kernel("weights.levels", ()), graph | {"size": len(levels), "window": 2**13}, 1, 0)
+    native.run(
+        Kernel("weight_kernels.levels", ()), graph | {"size": len(levels), "window": 2**13}, 1, 0
+    )
     order = np.argsort(levels * 256 + (degrees // 4).clip(max=255), kind="stable")
     places, counts = np.arange(len(order)), np.bincount(levels)
     within = places - np.repeat(counts.cumsum() - counts, counts)
@@ -237,7 +243,7 @@ def _by_level(
     return order, np.append(places[begins_run][1:], len(order))
 
 
-def _joined_planes(net: Explicit) -> tuple[np.ndarray, np.ndarray, float]:
+def _joined_planes(net: ExplicitWeights) -> tuple[np.ndarray, np.ndarray, float]:
     """Weights and biases in float32 if that adds them exactly, and the energy's constant."""
     planes, biases = np.asarray(net.planes), np.asarray(net.bias_planes)  # type: ignore[attr-defined]
     constant = _constant(net)
@@ -251,7 +257,7 @@ def _joined_planes(net: Explicit) -> tuple[np.ndarray, np.ndarray, float]:
     return weights.astype(dtype), biases.astype(dtype), constant
 
 
-def _constant(net: Explicit) -> float:
+def _constant(net: ExplicitWeights) -> float:
     return float(np.asarray(net.constant).sum(dtype=float))
 
 
@@ -261,7 +267,7 @@ def _matrix_table(net: Matrix) -> Table:
     dtypes = [np.float64] if weights.dtype == np.float64 else [np.int8, np.int16, np.float32]
     outgoing = np.ascontiguousarray(weights.T if net.is_directed else weights)
     source = {"weights": outgoing, "last": Scratch(weights.dtype, WORD)}
-    table = tabulated(net.size, dtypes, source, is_hebbian=False)
+    table = build_table(net.size, dtypes, source, is_hebbian=False)
     if net.is_directed:
         table.arguments["row_sums"][: net.size] = weights.sum(1)
     return table
@@ -277,11 +283,11 @@ def _hebbian_panels(net: Hebbian, chains: int) -> Layout:
         by_unit = np.zeros((depth, padded), np.uint64)
         source = {"by_unit": by_unit, "depth": depth, "padded": padded, "stored": stored}
         patterns = {name: own[name] for name in ("patterns", "columns")}
-        native.run(Kernel("tables.transpose", ()), source | patterns | {"size": size}, 1, 0)
-        return tabulated(size, [np.int8, np.int16], source, is_hebbian=True)
+        native.run(Kernel("table_kernels.transpose", ()), source | patterns | {"size": size}, 1, 0)
+        return build_table(size, [np.int8, np.int16], source, is_hebbian=True)
 
     own |= {"pairs": Scratch(np.int32, 64 * entries), "summary_step": step}
-    layout = _panels(once_for(net, net.patterns, from_patterns), chains, np.zeros(size), own)
+    layout = _panels(cached_table(net, net.patterns, from_patterns), chains, np.zeros(size), own)
     layout.arguments["summary"] = Scratch(np.int32, layout.tile * step)
     return layout._replace(constant=stored * size)
 
@@ -292,11 +298,11 @@ def _panels(table: Table, chains: int, biases: np.ndarray, own: dict[str, Any]) 
     tiles = cores() * ceil_div(chains, 128 * cores())
     tile, log_size = ceil_div(chains, tiles), 2 ** (2 * size - 1).bit_length()
     biases = np.pad(biases.astype(float), (0, panels * width - size))
-    cuts = np.ceil(-biases).clip(-(2**30), 2**30) if exact is np.int32 else -biases
+    cutoffs = np.ceil(-biases).clip(-(2**30), 2**30) if exact is np.int32 else -biases
     arguments = {
         "biases": biases,
-        "cold_cuts": cuts.astype(exact),
-        "cuts": Scratch(exact, panels * width),
+        "cold_cutoffs": cutoffs.astype(exact),
+        "cutoffs": Scratch(exact, panels * width),
         "fields": Scratch(exact, panels * tile * width),
         "seen": Scratch(np.int64, panels * tile),
         **dict.fromkeys(("logged", "logged_before"), Scratch(np.int64, tile)),
@@ -305,13 +311,13 @@ def _panels(table: Table, chains: int, biases: np.ndarray, own: dict[str, Any]) 
         "log_units": Scratch(np.uint32, tile * log_size),
         "log_changes": Scratch(partial, tile * log_size),
     }
-    kernel = Kernel("panels.flip_by_flip", (width, partial, exact, bool(own)))
+    kernel = Kernel("field_kernel.cached_fields", (width, partial, exact, bool(own)))
     return Layout(kernel, shared | arguments | own, tile, 4 + size / 64, 0, panels * width // WORD)
 
 
 def _lanes_and_width(chains: int, dtype: Any) -> tuple[int, int]:
     """How many chains go abreast, and the entries of a vector that runs through their summary."""
-    if chains < _FEWEST_ABREAST:
+    if chains < _MIN_CHAINS_FOR_LANES:
         return 1, WORD
     return LANES, max(LANES, register_bytes() // np.dtype(dtype).itemsize)
 
@@ -327,8 +333,8 @@ def _round_up(count: int, multiple: int) -> int:
 
 LAYOUTS: dict[type, Callable[..., Layout]] = {
     Hebbian: _hebbian,
-    Polynomial: _interacting,
-    Tabulated: _interacting,
+    Polynomial: _dense_memory,
+    Tabulated: _dense_memory,
     Exponential: _exponential,
     Projection: _projection,
     Matrix: _matrix,

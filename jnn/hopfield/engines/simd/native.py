@@ -36,7 +36,7 @@ _UNINTERRUPTED_COST = 4e8
 _POOL = futures.ThreadPoolExecutor(cores(), "jnn-simd")  # starts no thread until it is used
 _COMPILING = threading.Lock()
 _WORKER = threading.local()
-"""In a thread of `in_threads`, holds the `counter` by which its kernels can be stopped."""
+"""In a thread of `thread_map`, holds the `counter` by which its kernels can be stopped."""
 _UNUSED = (ctypes.c_int64 * 1)()  # Numba's convention has places for a result and for an error
 
 
@@ -70,9 +70,9 @@ def run(kernel: Kernel, arguments: dict[str, Any], tasks: int, cost: float, tile
     counter[0] = 0
     arguments = arguments | {"counter": counter}
     dtypes = tuple([getattr(value, "dtype", None) for value in arguments.values()])
-    function = _loaded(kernel, tuple(arguments), dtypes)
+    function = _load_kernel(kernel, tuple(arguments), dtypes)
 
-    entries, scratch, needed = _laid_out(arguments)
+    entries, scratch, needed = _argument_table(arguments)
 
     def work() -> None:
         memory = np.zeros(tiles * needed + _ALIGNMENT, np.uint8)
@@ -103,7 +103,7 @@ def run(kernel: Kernel, arguments: dict[str, Any], tasks: int, cost: float, tile
         futures.wait([other for other in others if not other.cancel()])  # they use the arrays
 
 
-def in_threads(
+def thread_map(
     function: Callable[[Any], Any], items: Iterable[Any], most: int
 ) -> Generator[Any, None, None]:
     """`map`, on a thread for each core, up to `most`. The kernels of an item stay on its thread.
@@ -130,7 +130,7 @@ def in_threads(
             pool.shutdown(cancel_futures=True)
 
 
-def _laid_out(arguments: dict[str, Any]) -> tuple[list[int], list[int], int]:
+def _argument_table(arguments: dict[str, Any]) -> tuple[list[int], list[int], int]:
     """The kernel's table, which of its entries point into scratch memory, and the size of that."""
     entries: list[int] = []
     scratch, needed = [], 0
@@ -150,10 +150,12 @@ def _address(array: np.ndarray) -> int:
 
 
 @cache
-def _loaded(kernel: Kernel, names: tuple[str, ...], dtypes: tuple[Any, ...]) -> Callable[..., int]:
+def _load_kernel(
+    kernel: Kernel, names: tuple[str, ...], dtypes: tuple[Any, ...]
+) -> Callable[..., int]:
     fields = {n: d if d is None else np.dtype(d) for n, d in zip(names, dtypes, strict=True)}
     with _COMPILING:
-        name = hashlib.sha256(repr((kernel, fields, _build())).encode()).hexdigest()[:32]
+        name = hashlib.sha256(repr((kernel, fields, _build_id())).encode()).hexdigest()[:32]
         path = cache_folder() / "kernels" / name
         code = _read(path) or _compile(kernel, fields, path)
         loader = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _target_machine())
@@ -217,7 +219,7 @@ def _target_machine() -> Any:
 
 
 @cache
-def _build() -> tuple[Any, ...]:
+def _build_id() -> tuple[Any, ...]:
     """All that machine code depends on besides the kernel and the types of its arguments."""
     here = Path(__file__).parent
     sources = [*sorted(here.glob("*.py")), here.parents[1] / "noise.py"]

@@ -28,7 +28,7 @@ class Table(NamedTuple):
 _latest: weakref.WeakKeyDictionary[Couplings, Table] = weakref.WeakKeyDictionary()
 
 
-def once_for(net: Couplings, weights: Any, make: Callable[[], Table]) -> Table:
+def cached_table(net: Couplings, weights: Any, make: Callable[[], Table]) -> Table:
     """The table of the net's `weights`, kept until the net is dropped or another is run."""
     if (kept := _latest.get(net)) is not None:
         return kept
@@ -39,7 +39,7 @@ def once_for(net: Couplings, weights: Any, make: Callable[[], Table]) -> Table:
     return made
 
 
-def tabulated(size: int, dtypes: list[Any], source: dict[str, Any], is_hebbian: bool) -> Table:
+def build_table(size: int, dtypes: list[Any], source: dict[str, Any], is_hebbian: bool) -> Table:
     """With the weights in the first of `dtypes` that holds them all."""
     for dtype in dtypes:
         exact = np.int32 if dtype in (np.int8, np.int16) else dtype
@@ -53,7 +53,7 @@ def tabulated(size: int, dtypes: list[Any], source: dict[str, Any], is_hebbian: 
             "later": aligned_empty((size, width), partial),
             "row_sums": np.zeros(panels * width, exact),
         }
-        kernel = Kernel("tables.tabulate", (width, dtype, partial, exact, is_hebbian))
+        kernel = Kernel("table_kernels.tabulate", (width, dtype, partial, exact, is_hebbian))
         native.run(kernel, arguments | source | {"lost": lost}, ceil_div(size, WORD), size**2 / 4)
         if not lost[0]:
             break

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from jnn.hopfield.engines.simd.compiler import Job, Vector, inlined
-from jnn.hopfield.engines.simd.tiles import (
+from jnn.hopfield.engines.simd.main_loop import (
     WORD,
 )
 from jnn.hopfield.engines.simd.vectors import (

@@ -8,20 +8,20 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jnn.hopfield import noise
-from jnn.hopfield.engines.plans import Advanced, Chains, Plan, Swaps
+from jnn.hopfield.engines.plans import Chains, EngineResult, Plan, Swaps
 from jnn.hopfield.nets.base import Couplings, States
 
 
-class Ladders(NamedTuple):
+class ExchangeState(NamedTuple):
     """What parallel tempering carries from one sweep to the next, beside the states."""
 
     scaled_energy: Float[Array, "chains 2"]
     swaps: Swaps
 
 
-def swapped(
+def exchange_replicas(
     net: Couplings, plan: Plan, chains: Chains, sweep: jax.Array, states: States, swaps: Swaps
-) -> tuple[States, Ladders]:
+) -> tuple[States, ExchangeState]:
     """The states after every other rung has offered the next a swap. `sweep` has shape (1,)."""
     rows = np.arange(len(states), dtype=np.int32)
     rung = rows % plan.rungs
@@ -29,10 +29,10 @@ def swapped(
 
     energy = net.scaled_energy(states)
     rise = (jnp.roll(energy, -1, 0) - energy).sum(1)
-    seed, gaps = jnp.asarray(plan.seed), jnp.asarray(plan.gaps)[rung]
+    seed, beta_gaps = jnp.asarray(plan.seed), jnp.asarray(plan.beta_gaps)[rung]
     words = noise.stream(seed[:1], seed[1:], sweep, noise.SWAPS, chains.numbers)
     offers = (rung % 2 == sweep % 2) & ~is_last
-    accepts = offers & noise.accepts_swap(words, rise, gaps, net.energy_scale)
+    accepts = offers & noise.accepts_swap(words, rise, beta_gaps, net.energy_scale)
     accepted = accepts.astype(np.int32)
     source = rows + accepted - jnp.roll(accepted, 1)
 
@@ -42,13 +42,13 @@ def swapped(
         (from_last | is_last) * ~is_first,
         swaps.trips + from_last * is_first,
     )
-    return states[source], Ladders(energy[source], swaps)
+    return states[source], ExchangeState(energy[source], swaps)
 
 
-def by_ladder[T: (Chains, Advanced)](chains: T, rungs: int) -> T:
+def by_ladder[T: (Chains, EngineResult)](chains: T, rungs: int) -> T:
     """Arrays with a row for each chain, as (ladders, rungs, ...)."""
     return jax.tree.map(lambda a: a.reshape(len(a) // rungs, rungs, *a.shape[1:]), chains)
 
 
-def by_chain[T: (Chains, Advanced)](ladders: T) -> T:
+def by_chain[T: (Chains, EngineResult)](ladders: T) -> T:
     return jax.tree.map(lambda a: a.reshape(a.shape[0] * a.shape[1], *a.shape[2:]), ladders)

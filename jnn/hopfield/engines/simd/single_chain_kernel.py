@@ -12,8 +12,15 @@ import numpy as np
 from jnn.hopfield import noise
 from jnn.hopfield.engines.simd.compiler import Job, inlined, jitted
 from jnn.hopfield.engines.simd.layouts import NOISE_BUFFER
+from jnn.hopfield.engines.simd.main_loop import (
+    WORD,
+    TileKernel,
+    hash_all,
+    over_tiles,
+    signed,
+    thresholds,
+)
 from jnn.hopfield.engines.simd.native import register_bytes
-from jnn.hopfield.engines.simd.tiles import WORD, Sweeper, hash_all, over_tiles, signed, thresholds
 from jnn.hopfield.engines.simd.vectors import (
     any_lane,
     arange,
@@ -28,7 +35,7 @@ from jnn.hopfield.engines.simd.vectors import (
 _SWEEPS_BETWEEN_SUMS = 1024
 
 
-def run_by_run() -> Callable[[Job], None]:
+def single_chain() -> Callable[[Job], None]:
     wide = register_bytes() // 4
 
     @jitted
@@ -60,12 +67,14 @@ def run_by_run() -> Callable[[Job], None]:
     @inlined
     def draw(job: Job, sweep: int, first: int, count: int) -> None:
         of_chain = full(wide, job.chain_words[0], np.uint32)
-        heat = full(wide, job.tile_heat[0], np.float32) * job.cooling[sweep * job.cooling_step]
+        noise_scale = (
+            full(wide, job.tile_noise_scale[0], np.float32) * job.cooling[sweep * job.cooling_step]
+        )
         for at in range(0, count, wide):
             of_units = load(job.unit_words, first + at, wide)
-            store(job.thresholds, at, thresholds(job, of_units, of_chain, heat))
+            store(job.thresholds, at, thresholds(job, of_units, of_chain, noise_scale))
 
-    return over_tiles(Sweeper(_begin, sweep_chain, _measure, _write_fields))
+    return over_tiles(TileKernel(_begin, sweep_chain, _measure, _write_fields))
 
 
 @inlined
@@ -105,4 +114,4 @@ def _measure(job: Job) -> None:
 @jitted
 def _write_fields(job: Job, chain: int, start: int) -> None:
     for place in range(job.size):
-        job.visited[start + job.order[place]] = job.fields[place]
+        job.out_states[start + job.order[place]] = job.fields[place]

@@ -16,16 +16,16 @@ import numpy as np
 
 from jnn.hopfield import noise
 from jnn.hopfield.engines.simd.compiler import Job, Vector, inlined, jitted
-from jnn.hopfield.engines.simd.summaries import hebbian_totals, overlap_counter, pair_up
-from jnn.hopfield.engines.simd.tables import clip
-from jnn.hopfield.engines.simd.tiles import (
+from jnn.hopfield.engines.simd.main_loop import (
     WORD,
-    Sweeper,
+    TileKernel,
     flags_of,
     hash_all,
     over_tiles,
     thresholds,
 )
+from jnn.hopfield.engines.simd.overlap_kernels import hebbian_totals, overlap_counter, pair_up
+from jnn.hopfield.engines.simd.table_kernels import clip
 from jnn.hopfield.engines.simd.vectors import (
     any_lane,
     arange,
@@ -46,14 +46,14 @@ from jnn.hopfield.engines.simd.vectors import (
 Kernel = Callable[[Job], None]
 
 
-def flip_by_flip(width: int, partial: Any, exact: Any, is_hebbian: bool) -> Kernel:
+def cached_fields(width: int, partial: Any, exact: Any, is_hebbian: bool) -> Kernel:
     """Fields are carried in `exact`. A Hebbian net's start from its patterns, which is quicker."""
     words_in_panel, is_whole = width // WORD, exact is np.int32
     limit = int(np.iinfo(partial).max) if is_whole else 0
     count_overlaps = overlap_counter(1, WORD)
 
     @inlined
-    def caught_up(job: Job, chain: int, panel: int, end: int) -> Vector:
+    def apply_logged_flips(job: Job, chain: int, panel: int, end: int) -> Vector:
         """The panel's fields once the log has been applied up to `end`."""
         visit, log, wrap = panel * job.tile + chain, chain * job.log_size, job.log_size - 1
         fields, entry = load(job.fields, visit * width, width), job.seen[visit]
@@ -70,7 +70,7 @@ def flip_by_flip(width: int, partial: Any, exact: Any, is_hebbian: bool) -> Kern
         return fields
 
     @inlined
-    def fetch_if_busy(job: Job, panel: int) -> None:
+    def prefetch_panel(job: Job, panel: int) -> None:
         """Reading a whole panel in order takes as long as reading an eighth of it at random."""
         pending = 0
         for chain in range(job.tile):
@@ -80,11 +80,11 @@ def flip_by_flip(width: int, partial: Any, exact: Any, is_hebbian: bool) -> Kern
                 prefetch(job.table, at)
 
     @jitted
-    def catch_up_all(job: Job) -> None:
+    def apply_all_logged_flips(job: Job) -> None:
         for panel in range(job.panels):
-            fetch_if_busy(job, panel)
+            prefetch_panel(job, panel)
             for chain in range(job.tile):
-                caught_up(job, chain, panel, job.logged[chain])
+                apply_logged_flips(job, chain, panel, job.logged[chain])
 
     @jitted
     def begin_from_rows(job: Job) -> None:
@@ -146,15 +146,18 @@ def flip_by_flip(width: int, partial: Any, exact: Any, is_hebbian: bool) -> Kern
 
     @inlined
     def draw(job: Job, sweep: int, chain: int, first: int) -> None:
-        """Into `job.cuts`: each unit becomes −1 if its field, less the bias, is below its cut."""
+        """Fills `job.cutoffs`. A unit becomes −1 if its field, less the bias, is below that."""
         of_chain = full(WORD, job.chain_words[chain], np.uint32)
-        heat = full(WORD, job.tile_heat[chain], np.float32) * job.cooling[sweep * job.cooling_step]
+        noise_scale = (
+            full(WORD, job.tile_noise_scale[chain], np.float32)
+            * job.cooling[sweep * job.cooling_step]
+        )
         for at in range(first, first + width, WORD):
-            threshold = thresholds(job, load(job.unit_words, at, WORD), of_chain, heat)
+            threshold = thresholds(job, load(job.unit_words, at, WORD), of_chain, noise_scale)
             if job.is_metropolis:
                 threshold = where(_negative(job, chain, at), 0 - threshold, threshold)
             cut = threshold.astype(np.float64) - load(job.biases, at, WORD)
-            store(job.cuts, at, (clip(ceil(cut), 2**30) if is_whole else cut).astype(exact))
+            store(job.cutoffs, at, (clip(ceil(cut), 2**30) if is_whole else cut).astype(exact))
 
     @inlined
     def settle_panel(job: Job, first: int, at: int, slack: Vector, free: Vector) -> Vector:
@@ -182,23 +185,23 @@ def flip_by_flip(width: int, partial: Any, exact: Any, is_hebbian: bool) -> Kern
         if job.is_thermal:
             hash_all(job, sweep, noise.CHAINS, job.tile_numbers, job.tile, job.chain_words)
             hash_all(job, sweep, noise.UNITS, job.order, job.size, job.unit_words)
-        cuts = job.cuts if job.is_thermal else job.cold_cuts
+        cutoffs = job.cutoffs if job.is_thermal else job.cold_cutoffs
         for chain in range(job.tile):
             job.logged_before[chain] = job.logged[chain]
         for panel in range(job.panels):
-            fetch_if_busy(job, panel)
+            prefetch_panel(job, panel)
             first = panel * width
-            everyone = as_bits(arange(width) < job.size - first)
+            real_units = as_bits(arange(width) < job.size - first)
             for chain in range(job.tile):
                 if not job.running[chain]:
                     continue
                 if job.is_thermal and not is_hebbian:
                     draw(job, sweep, chain, first)
                 end = job.logged_before[chain] if job.is_synchronous else job.logged[chain]
-                gap = load(cuts, first, width) - caught_up(job, chain, panel, end)
+                gap = load(cutoffs, first, width) - apply_logged_flips(job, chain, panel, end)
                 slack = (clip(gap, limit) if is_whole else gap).astype(partial)
                 at = chain * job.chain_step + panel * words_in_panel
-                free = everyone & (as_bits(load(job.held, at, words_in_panel)) ^ everyone)
+                free = real_units & (as_bits(load(job.held, at, words_in_panel)) ^ real_units)
                 flips = settle_panel(job, first, at, slack, free)
                 entry = job.logged[chain]
                 while any_lane(flips):
@@ -221,7 +224,7 @@ def flip_by_flip(width: int, partial: Any, exact: Any, is_hebbian: bool) -> Kern
 
     @jitted
     def measure_from_fields(job: Job) -> None:
-        catch_up_all(job)
+        apply_all_logged_flips(job)
         for chain in range(job.tile):
             total = full(WORD, 0, np.float64)
             for first in range(0, job.size, WORD):
@@ -238,17 +241,17 @@ def flip_by_flip(width: int, partial: Any, exact: Any, is_hebbian: bool) -> Kern
     @jitted
     def write_fields(job: Job, chain: int, start: int) -> None:
         if chain == 0:  # the first call serves the whole tile
-            catch_up_all(job)
+            apply_all_logged_flips(job)
         for first in range(0, job.size, WORD):
             store(job.short_row, 0, fields_at(job, chain, first).astype(np.float32))
             for unit in range(first, min(job.size, first + WORD)):
-                job.visited[start + unit] = job.short_row[unit - first]
+                job.out_states[start + unit] = job.short_row[unit - first]
 
     if is_hebbian:
         return over_tiles(
-            Sweeper(begin_from_patterns, sweep_tile, measure_from_patterns, write_fields)
+            TileKernel(begin_from_patterns, sweep_tile, measure_from_patterns, write_fields)
         )
-    return over_tiles(Sweeper(begin_from_rows, sweep_tile, measure_from_fields, write_fields))
+    return over_tiles(TileKernel(begin_from_rows, sweep_tile, measure_from_fields, write_fields))
 
 
 @inlined

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from jnn.hopfield.engines.simd.compiler import Job, Vector, inlined, jitted
-from jnn.hopfield.engines.simd.lanes import Rules, state_reader, unit_by_unit
-from jnn.hopfield.engines.simd.tiles import WORD
+from jnn.hopfield.engines.simd.main_loop import WORD
+from jnn.hopfield.engines.simd.unit_loop import NetKernels, state_reader, unit_by_unit
 from jnn.hopfield.engines.simd.vectors import (
     any_lane,
     as_bits,
@@ -87,7 +87,7 @@ def sparse(lanes: int, dtype: Any) -> Callable[[Job], None]:
             total += spins.astype(np.float64) * (2.0 * job.biases[unit])
         store(job.tile_totals, 0, 0 - total)
 
-    return unit_by_unit(lanes, Rules(summarize, local_field, flip, measure, is_sparse=True))
+    return unit_by_unit(lanes, NetKernels(summarize, local_field, flip, measure, is_sparse=True))
 
 
 def matrix(lanes: int, dtype: Any) -> Callable[[Job], None]:
@@ -130,7 +130,7 @@ def matrix(lanes: int, dtype: Any) -> Callable[[Job], None]:
             total += where(negative, pull, 0 - pull)
         store(job.tile_totals, 0, total)
 
-    return unit_by_unit(lanes, Rules(summarize, local_field, flip, measure, rounds=True))
+    return unit_by_unit(lanes, NetKernels(summarize, local_field, flip, measure, rounds=True))
 
 
 def levels() -> Callable[[Job], None]:

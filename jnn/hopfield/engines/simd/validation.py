@@ -7,7 +7,7 @@ import numpy as np
 from jnn.hopfield.bits import WORD, ceil_div
 from jnn.hopfield.nets.base import Couplings
 from jnn.hopfield.nets.dense import Tabulated
-from jnn.hopfield.nets.hebbian import ByOverlaps
+from jnn.hopfield.nets.hebbian import OverlapEnergy
 from jnn.hopfield.nets.matrix import Matrix
 from jnn.hopfield.nets.projection import Projection
 from jnn.hopfield.nets.sparse import Sparse
@@ -27,7 +27,7 @@ def _is_well_formed(net: Couplings) -> bool:
 
 
 @_is_well_formed.register
-def _has_patterns(net: ByOverlaps) -> bool:
+def _has_patterns(net: OverlapEnergy) -> bool:
     patterns = np.asarray(net.patterns)
     if patterns.shape[:-1] != (ceil_div(net.size, WORD),):
         return False

@@ -11,7 +11,7 @@ from jnn.core.arrays import AnyArray, namespace
 from jnn.core.checks import is_concrete, require_choice, require_count
 from jnn.core.devices import on_device, on_host
 from jnn.hopfield.dynamics.energy import energy_of
-from jnn.hopfield.engines.plans import Advanced
+from jnn.hopfield.engines.plans import EngineResult
 from jnn.hopfield.exact import divide
 from jnn.hopfield.nets.base import Net, require_energy, stored_patterns
 from jnn.hopfield.states import Shape, overlaps_with
@@ -20,7 +20,7 @@ type Observer = str | Callable[[jax.Array], PyTree]
 """The name of a quantity, or a JAX function of one state."""
 type Observers = Observer | Sequence[Observers] | Mapping[str, Observers] | None
 
-_FROM_BITS = ("energy", "magnetization")
+_FROM_PACKED_STATES = ("energy", "magnetization")
 """What can be recorded from packed states."""
 
 
@@ -41,30 +41,32 @@ class Recorder:
     def __init__(self, net: Net, record: Observers) -> None:
         self.net = net
         self.observers, self.structure = jax.tree.flatten(record, is_leaf=callable)
-        self.width = sum(_width(net, observer) for observer in self.observers)
+        self.width = sum(_record_width(net, observer) for observer in self.observers)
         """The numbers in one record of one chain."""
-        self.takes_packed_states = all(observer in _FROM_BITS for observer in self.observers)
+        self.takes_packed_states = all(
+            observer in _FROM_PACKED_STATES for observer in self.observers
+        )
 
-    def observe(self, advanced: Advanced) -> list[PyTree]:
+    def observe(self, result: EngineResult) -> list[PyTree]:
         """For each observer, arrays of shape (chains, stops, ...)."""
-        return [observed(self.net, observer, advanced) for observer in self.observers]
+        return [measure(self.net, observer, result) for observer in self.observers]
 
     def recorded(self, seen: list[PyTree], batch: Shape) -> PyTree:
         seen = jax.tree.map(lambda a: on_device(a.reshape(batch + a.shape[1:])), seen)
         return jax.tree.unflatten(self.structure, seen)
 
 
-def observed(net: Net, observer: Observer, advanced: Advanced) -> PyTree:
-    states = advanced.states
+def measure(net: Net, observer: Observer, result: EngineResult) -> PyTree:
+    states = result.states
     if callable(observer):
         shaped = states.reshape(*states.shape[:2], *net.shape)
-        return jax.tree.map(on_host, _of_each_state(_as_pytree(observer), shaped))
+        return jax.tree.map(on_host, _map_over_states(_as_pytree(observer), shaped))
     if observer == "energy":
         # The states serve only a derivative, so it takes no time to unpack them unless one is made.
-        states = states if is_concrete(net, states) else advanced.spins(net.size)
-        return energy_of(net.couplings, states, advanced.scaled_energy)
+        states = states if is_concrete(net, states) else result.spins(net.size)
+        return energy_of(net.couplings, states, result.scaled_energy)
     if observer == "magnetization":
-        return mean_spin(advanced.words(), net.size) + advanced.defects()[:, None]
+        return mean_spin(result.words(), net.size) + result.nan_flags()[:, None]
     found = overlaps_with(stored_patterns(net, "record"), states.reshape(-1, net.size))
     return found.reshape(*states.shape[:2], found.shape[1])
 
@@ -76,10 +78,10 @@ def mean_spin(words: AnyArray, size: int) -> AnyArray:
     return divide((size - 2 * negative).astype(np.float32), size)
 
 
-def _width(net: Net, observer: Observer) -> int:
+def _record_width(net: Net, observer: Observer) -> int:
     if callable(observer):
         state = jax.ShapeDtypeStruct((1, 1, *net.shape), np.float32)
-        shapes = _of_each_state.eval_shape(_as_pytree(observer), state)
+        shapes = _map_over_states.eval_shape(_as_pytree(observer), state)
         return sum(leaf.size for leaf in jax.tree.leaves(shapes))
     require_choice(
         "record, unless it is a function,", observer, ("energy", "overlaps", "magnetization")
@@ -94,5 +96,5 @@ def _as_pytree(function: Callable[[jax.Array], PyTree]) -> Partial:
 
 
 @jax.jit
-def _of_each_state(function: Partial, states: jax.Array) -> PyTree:
+def _map_over_states(function: Partial, states: jax.Array) -> PyTree:
     return jax.vmap(jax.vmap(function))(states)

@@ -31,7 +31,7 @@ from jnn.hopfield.engines.simd.vectors import (
 WORD = 32
 
 
-class Sweeper(NamedTuple):
+class TileKernel(NamedTuple):
     """How a kernel treats a tile."""
 
     begin: Any
@@ -44,8 +44,8 @@ class Sweeper(NamedTuple):
     """`(job, chain, start)`: puts one chain's local fields in `job.visited[start:]`."""
 
 
-def over_tiles(sweeper: Sweeper) -> Callable[[Job], None]:
-    begin, sweep_tile, measure, write_fields = sweeper
+def over_tiles(parts: TileKernel) -> Callable[[Job], None]:
+    begin, sweep_tile, measure, write_fields = parts
 
     def kernel(job: Job) -> None:
         while not job.counter[1]:
@@ -56,7 +56,7 @@ def over_tiles(sweeper: Sweeper) -> Callable[[Job], None]:
             tiles, running = (count + job.tile - 1) // job.tile, 0
             for tile in range(tiles):
                 own = job_of_tile(job, tile)
-                running += _take_in(own, first + tile * job.tile, _chains_in(job, tile, count))
+                running += _load_tile(own, first + tile * job.tile, _chains_in(job, tile, count))
                 begin(own)
             sweep, is_measured = job.first_sweep, False
             for stop in range(job.stop_count):
@@ -70,7 +70,7 @@ def over_tiles(sweeper: Sweeper) -> Callable[[Job], None]:
                         _swap(job, sweep, first, count, tiles)
                     sweep += 1
                     if not job.is_thermal:
-                        running = _retire_settled(job, first, count)
+                        running = _retire_finished(job, first, count)
                 for tile in range(tiles):
                     own = job_of_tile(job, tile)
                     if job.wants_energy and not is_measured:
@@ -95,7 +95,7 @@ def _chains_in(job: Job, tile: int, count: int) -> int:
 
 @jitted
 def _swap(job: Job, sweep: int, first: int, count: int, tiles: int) -> None:
-    """`ladders.swapped`, for the task's `count` rows from `first` on."""
+    """`ladders.exchange_replicas`, for the task's `count` rows from `first` on."""
     for tile in range(tiles):
         own = job_of_tile(job, tile)
         for chain in range(_chains_in(job, tile, count)):
@@ -106,8 +106,8 @@ def _swap(job: Job, sweep: int, first: int, count: int, tiles: int) -> None:
     scale = full(WORD, job.energy_scale[0], np.float32)
     for at in range(0, count, WORD):
         rise = load(job.row_totals, at + 1, WORD) - load(job.row_totals, at, WORD)
-        words, gaps = load(job.row_words, at, WORD), load(job.gaps, at, WORD)
-        accepts = noise.accepts_swap(words, rise.astype(np.float32), gaps, scale)
+        words, beta_gaps = load(job.row_words, at, WORD), load(job.beta_gaps, at, WORD)
+        accepts = noise.accepts_swap(words, rise.astype(np.float32), beta_gaps, scale)
         store(job.row_accepts, at, where(accepts, full(WORD, 1, np.int32), 0))
     for ladder in range(first, first + count, job.rungs):
         last = ladder + job.rungs - 1
@@ -126,23 +126,23 @@ def _swap(job: Job, sweep: int, first: int, count: int, tiles: int) -> None:
         own = job_of_tile(job, tile)
         for chain in range(_chains_in(job, tile, count)):
             row = own.tile_rows[chain]
-            _stand_for(own, chain, row + job.row_moves[row - first])
+            _assign_row(own, chain, row + job.row_moves[row - first])
 
 
 @inlined
-def _stand_for(job: Job, chain: int, row: int) -> None:
+def _assign_row(job: Job, chain: int, row: int) -> None:
     job.tile_rows[chain] = row
-    job.tile_numbers[chain], job.tile_heat[chain] = job.numbers[row], job.heat[row]
+    job.tile_numbers[chain], job.tile_noise_scale[chain] = job.numbers[row], job.noise_scale[row]
 
 
 @jitted
-def _take_in(job: Job, first: int, count: int) -> int:
+def _load_tile(job: Job, first: int, count: int) -> int:
     """Packs a tile's states and clamps. Gives the number of chains that are to run."""
     running = 0
     for chain in range(job.tile):
         own, at = first + min(chain, count - 1), chain * job.chain_step
         is_valid = _pack(job, own, at)
-        _stand_for(job, chain, own)
+        _assign_row(job, chain, own)
         job.running[chain] = is_valid and chain < count
         running += job.running[chain]
         if chain < count:
@@ -154,7 +154,7 @@ def _take_in(job: Job, first: int, count: int) -> int:
 def _pack(job: Job, chain: int, at: int) -> bool:
     """Whether every value is ±1."""
     size, row = job.size, chain * job.size
-    strangers = full(WORD, 0, np.uint32)
+    invalid_bits = full(WORD, 0, np.uint32)
     for first in range(0, size, WORD):
         # The last word is read from where it still fits in the row, and shifted.
         start = min(first, size - WORD)
@@ -164,33 +164,33 @@ def _pack(job: Job, chain: int, at: int) -> bool:
             for unit in range(WORD):
                 job.short_row[unit] = job.states[row + max(0, start + unit)]
             values = load(job.short_row, 0, WORD)
-        strangers |= (bitcast(values, np.uint32) << 1) ^ (0x3F800000 << 1)
+        invalid_bits |= (bitcast(values, np.uint32) << 1) ^ (0x3F800000 << 1)
         word = first_lane(as_bits(values < 0) >> (first - start))
         job.words[at] = job.last_words[at] = job.older_words[at] = word
         job.held[at] = job.clamp[chain * job.clamp_step + first // WORD]
         at += job.word_step
-    return not any_lane(strangers != 0)
+    return not any_lane(invalid_bits != 0)
 
 
 @inlined
 def _copy_words(job: Job, at: int, row: int) -> None:
     for word in range(job.word_count):
-        job.visited_words[row + word] = job.words[at + word * job.word_step]
+        job.out_words[row + word] = job.words[at + word * job.word_step]
 
 
 @inlined
 def _unpack(job: Job, at: int, row: int) -> None:
     size = job.size
     for first in range(0, size - WORD + 1, WORD):
-        store(job.visited, row + first, _spins(job.words[at]))
+        store(job.out_states, row + first, _spins(job.words[at]))
         at += job.word_step
     left = size % WORD
     if left and size > WORD:
         last_two = np.int64(job.words[at]) << WORD | job.words[at - job.word_step]
-        store(job.visited, row + size - WORD, _spins(last_two >> left))
+        store(job.out_states, row + size - WORD, _spins(last_two >> left))
     else:
         for unit in range(left):
-            job.visited[row + unit] = 1 - 2 * (np.int64(job.words[at]) >> unit & 1)
+            job.out_states[row + unit] = 1 - 2 * (np.int64(job.words[at]) >> unit & 1)
 
 
 @inlined
@@ -205,7 +205,7 @@ def flags_of(word: int) -> Vector:
 
 
 @jitted
-def _retire_settled(job: Job, first: int, count: int) -> int:
+def _retire_finished(job: Job, first: int, count: int) -> int:
     """After a sweep without noise. Gives the number of chains that are still running."""
     running = 0
     for chain in range(count):
@@ -246,10 +246,10 @@ def hash_all(job: Job, sweep: int, which: int, counters: Pointer, count: int, ou
 
 
 @inlined
-def thresholds(job: Job, unit_words: Vector, chain_words: Vector, heat: Vector) -> Vector:
+def thresholds(job: Job, unit_words: Vector, chain_words: Vector, noise_scale: Vector) -> Vector:
     """For Metropolis' rule, those of a unit that is now +1."""
     words = noise.combine(unit_words, chain_words)
-    return heat * (noise.exponential(words) if job.is_metropolis else noise.logistic(words))
+    return noise_scale * (noise.exponential(words) if job.is_metropolis else noise.logistic(words))
 
 
 @inlined

@@ -8,8 +8,15 @@ import numpy as np
 from jnn.hopfield import noise
 from jnn.hopfield.engines.simd.compiler import Job, Vector, inlined, jitted
 from jnn.hopfield.engines.simd.layouts import NOISE_BUFFER
+from jnn.hopfield.engines.simd.main_loop import (
+    WORD,
+    TileKernel,
+    hash_all,
+    over_tiles,
+    signed,
+    thresholds,
+)
 from jnn.hopfield.engines.simd.native import register_bytes
-from jnn.hopfield.engines.simd.tiles import WORD, Sweeper, hash_all, over_tiles, signed, thresholds
 from jnn.hopfield.engines.simd.vectors import (
     any_lane,
     full,
@@ -22,7 +29,7 @@ from jnn.hopfield.engines.simd.vectors import (
 from jnn.hopfield.noise import SHUFFLE_ROUNDS
 
 
-class Rules(NamedTuple):
+class NetKernels(NamedTuple):
     """What the loop needs of a kind of net. `negative` is a mask of the chains with sᵢ = −1."""
 
     summarize: Any
@@ -32,14 +39,14 @@ class Rules(NamedTuple):
     flip: Any
     """`(job, unit, negative, flips)`: updates the summary to the unit's new states."""
     measure: Any
-    """As in `Sweeper`."""
+    """As in `TileKernel`."""
     is_sparse: bool = False
     """If so, a flip costs less than a mispredicted branch."""
     rounds: bool = False
     """Whether flips leave rounding in the summary."""
 
 
-def unit_by_unit(lanes: int, rules: Rules) -> Callable[[Job], None]:
+def unit_by_unit(lanes: int, rules: NetKernels) -> Callable[[Job], None]:
     summarize, local_field, flip, measure, is_sparse, rounds = rules
     negative_at, units_per_draw = state_reader(lanes), NOISE_BUFFER // lanes
     wide = register_bytes() // 4  # noise is a long chain of operations, so many go together
@@ -88,10 +95,12 @@ def unit_by_unit(lanes: int, rules: Rules) -> Callable[[Job], None]:
     @inlined
     def draw(job: Job, sweep: int, first: int, count: int) -> None:
         of_chains = tile(load(job.chain_words, 0, lanes), wide)
-        heat = tile(load(job.tile_heat, 0, lanes), wide) * job.cooling[sweep * job.cooling_step]
+        noise_scale = (
+            tile(load(job.tile_noise_scale, 0, lanes), wide) * job.cooling[sweep * job.cooling_step]
+        )
         for i in range(0, count, wide // lanes):
             of_units = load_repeated(job.unit_words, first + i, wide, lanes)
-            store(job.thresholds, i * lanes, thresholds(job, of_units, of_chains, heat))
+            store(job.thresholds, i * lanes, thresholds(job, of_units, of_chains, noise_scale))
 
     @jitted
     def write_fields(job: Job, chain: int, start: int) -> None:
@@ -101,11 +110,11 @@ def unit_by_unit(lanes: int, rules: Rules) -> Callable[[Job], None]:
                 field = local_field(job, unit, negative_at(job, unit))
                 store(job.short_row, 0, field.astype(np.float32))
                 for lane in range(count):
-                    job.visited[start + lane * job.stop_count * job.size + unit] = job.short_row[
+                    job.out_states[start + lane * job.stop_count * job.size + unit] = job.short_row[
                         lane
                     ]
 
-    return over_tiles(Sweeper(summarize, sweep_tile, measure, write_fields))
+    return over_tiles(TileKernel(summarize, sweep_tile, measure, write_fields))
 
 
 def state_reader(lanes: int) -> Any:

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from jnn.hopfield.engines.simd.compiler import Job, Pointer, Vector, inlined, jitted
-from jnn.hopfield.engines.simd.lanes import Rules, state_reader, unit_by_unit
-from jnn.hopfield.engines.simd.tiles import WORD
+from jnn.hopfield.engines.simd.main_loop import WORD
+from jnn.hopfield.engines.simd.unit_loop import NetKernels, state_reader, unit_by_unit
 from jnn.hopfield.engines.simd.vectors import (
     bitcast,
     dot_pairs,
@@ -66,7 +66,7 @@ def hebbian(lanes: int, width: int, dtype: Any) -> Kernel:
         count_overlaps(job, 0)
         store(job.tile_totals, 0, hebbian_totals(job, lanes))
 
-    return unit_by_unit(lanes, Rules(summarize, local_field, flip, measure))
+    return unit_by_unit(lanes, NetKernels(summarize, local_field, flip, measure))
 
 
 def dense(lanes: int, width: int, is_exponential: bool) -> Kernel:
@@ -128,7 +128,7 @@ def dense(lanes: int, width: int, is_exponential: bool) -> Kernel:
             logs = log(load(job.odd, 0, lanes).astype(np.float32)).astype(np.float64)
             store(job.tile_totals, 0, 0 - load(job.top, 0, lanes) - logs)
 
-    return unit_by_unit(lanes, Rules(summarize, local_field, flip, measure))
+    return unit_by_unit(lanes, NetKernels(summarize, local_field, flip, measure))
 
 
 def projection(lanes: int, width: int) -> Kernel:
@@ -163,7 +163,7 @@ def projection(lanes: int, width: int) -> Kernel:
             total -= coordinate * coordinate
         store(job.tile_totals, 0, total)
 
-    return unit_by_unit(lanes, Rules(summarize, local_field, flip, measure, rounds=True))
+    return unit_by_unit(lanes, NetKernels(summarize, local_field, flip, measure, rounds=True))
 
 
 def _products(lanes: int, width: int, dtype: Any, in_pairs: bool) -> tuple[Any, Any]:
