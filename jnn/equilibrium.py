@@ -1,9 +1,8 @@
-"""A layer that is a Hopfield net: its output is where its graded units come to rest."""
+"""A layer that is a continuous Hopfield net: its output is the fixed point of its units."""
 
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -30,44 +29,52 @@ from jnn.layers.parameters import require_params
 Layers = tuple[Array, ...]
 """An array of shape (*batch, width) for each layer after the input."""
 Nudge = Callable[[Array], Array]
-"""From the output layer's states to a field that is added to theirs."""
+"""Maps the output layer's states to an external field on that layer."""
 
 _SWEEPS_PER_CHECK = 8
 
 
 class Relaxation(Record):
-    """Where each example's units ended, as `Equilibrium.relax` gives it."""
+    """The result of `Equilibrium.relax`: the final state of each example.
+
+    >>> model, x = Equilibrium([6, 2]), np.eye(3)
+    >>> rest = model.relax(model.init(jax.random.key(0), x), x)
+    >>> rest.states[-1].shape, rest.energy.shape, bool(rest.converged.all())
+    ((3, 2), (3,), True)
+    """
 
     states: Layers
-    """Of each layer after the input. The last is the output."""
+    """An array (*batch, width) for each layer after the input. The last is the output."""
     energy: Float[Array, " *batch"]
+    """The energy of those states."""
     sweeps: Int[Array, " *batch"]
+    """The number of sweeps that each example took."""
     converged: Bool[Array, " *batch"]
-    """Whether every unit is within the tolerance of its response."""
+    """Whether every unit is within the tolerance of tanh(gain · its local field)."""
 
     def or_nan(self, values: Array) -> Array:
-        """`values`, of shape (*batch, width), with NaN for the examples that are not at rest."""
+        """Returns `values`, of shape (*batch, width), with NaN for the unconverged examples."""
         return values * jnp.where(self.converged, 1, jnp.nan).astype(values.dtype)[..., None]
 
 
 class Equilibrium(Layer):
-    """Layers of graded Hopfield units, joined by weights that act in both directions.
+    """Layers of continuous Hopfield units (Hopfield 1984), joined by symmetric weights.
 
     With the input clamped as s₀, the units start from 0 and descend the energy of
     `hopfield.graded`, layer by layer, until sₗ = tanh(gain · (sₗ₋₁Wₗ + sₗ₊₁Wₗ₊₁ᵀ + bₗ)). The output
-    is the last layer, from −1 to 1. An example that has not come to rest gives NaN, or an error
-    in a plain call of `apply`.
+    is the last layer, from −1 to 1. An example that does not converge gives NaN, or an error
+    from `apply` outside `jit`.
 
-    Backward is recurrent backprop (Almeida 1987; Pineda 1987), which needs only the rest state.
+    Backward is recurrent backprop (Almeida 1987; Pineda 1987), which needs only the fixed point.
     With W all the weights among the units and D their slopes, it solves λ = D(δ + Wλ). Then
     ∂Wₗ = sₗ₋₁ᵀλₗ + λₗ₋₁ᵀsₗ, ∂bₗ = Σλₗ and ∂x = λ₁W₁ᵀ. See also `methods.EquilibriumPropagation`.
 
     Args:
-        widths: Of the layers after the input.
-        gain: The slope of a unit's response at 0.
-        max_sweeps: When to give up on an example. Rest is checked after every 8 sweeps.
-        tolerance: How close to its response a unit is at rest: by default 1e-4, or in float64
-            1e-12.
+        widths: The number of units in each layer after the input.
+        gain: The slope of the activation function at 0.
+        max_sweeps: The maximum number of sweeps. Convergence is checked after every 8.
+        tolerance: The largest |s − tanh(gain · local field)| that counts as converged. The default
+            is 1e-4, or 1e-12 in float64.
 
     >>> model, x = Equilibrium([6, 2]), np.eye(3)
     >>> rest = model.relax(model.init(jax.random.key(0), x), x)
@@ -100,7 +107,7 @@ class Equilibrium(Layer):
         vars(self).update(widths=tuple(map(int, self.widths)), gain=float(self.gain))
 
     def init(self, key: Array, x: ArrayLike) -> Params:
-        """Kernels between layers start with a norm near ½, so that there is one rest state."""
+        """Scales the kernels between layers to a spectral norm near ½, for a unique fixed point."""
         if np.ndim(x) < 2:
             raise ValueError(f"x must be a batch of shape (examples, features), not {np.shape(x)}")
         shapes = list(itertools.pairwise([np.shape(x)[-1], *self.widths]))
@@ -121,7 +128,7 @@ class Equilibrium(Layer):
         errors = tuple(map(rest.or_nan, self._errors(params, rest.states, delta)))
         return self.hebbian_change(params, x, rest.states, errors)
 
-    def apply(self, params: Params, x: Any, context: Context | None = None) -> Array:
+    def apply(self, params: Params, x: ArrayLike, context: Context | None = None) -> Array:
         output = super().apply(params, x, context)
         if is_concrete(output) and (failed := np.isnan(output).any(-1)).any():
             for name, values in by_path({"x": as_arrays("x", x), "params": params}).items():
@@ -134,26 +141,26 @@ class Equilibrium(Layer):
         return output
 
     def relax(self, params: Params, x: ArrayLike) -> Relaxation:
-        """Every layer's states, their energy, and whether they have come to rest.
+        """Relaxes the units to a fixed point, and returns the states of all layers.
 
         Args:
-            params: From `init` or from training.
-            x: A batch of inputs.
+            params: The layer's parameters, from `init` or from training.
+            x: The inputs, of shape (*batch, features).
 
         Returns:
-            The last states of each example, at rest or not.
+            The final states, their energy, the sweeps taken and whether each example converged.
         """
         return _relax(self, params, as_arrays("x", x))
 
     def as_net(self, params: Params, x: ArrayLike) -> Graded:
-        """The same units as a `hopfield.graded` net, with one input held as a part of their biases.
+        """Converts the layer to a `hopfield.graded` net, with one input folded into the biases.
 
         Args:
-            params: From `init` or from training.
+            params: The layer's parameters, from `init` or from training.
             x: One example, of shape (features,).
 
         Returns:
-            A net whose states are those of all layers in a row.
+            A net whose state is the concatenation of all layers' states.
         """
         example = as_arrays("x", x)
         if example.ndim != 1:
@@ -171,7 +178,17 @@ class Equilibrium(Layer):
     def settle(
         self, params: Params, x: Array, start: Layers | None = None, nudge: Nudge | None = None
     ) -> Relaxation:
-        """`relax` without its checks, from any states, and with a nudge on the output layer."""
+        """Like `relax`, without validation, and with initial states and a nudge.
+
+        Args:
+            params: The layer's parameters.
+            x: The inputs, of shape (*batch, features).
+            start: The initial states, (*batch, width) for each layer. The default is zeros.
+            nudge: A function from the output layer's states to an external field on that layer.
+
+        Returns:
+            The final states, as from `relax`.
+        """
         first, *later = self._by_layer(params)
         require_width(self, x, len(first["kernel"]))
         drive, kernels = affine(first, x), [own["kernel"] for own in later]
@@ -193,13 +210,13 @@ class Equilibrium(Layer):
                 states[layer] = descend(old[layer], field(states, layer), self.gain, within=own)
             return tuple(states), None
 
-        def goes_on(now: tuple[Layers, Array, Array]) -> Array:
+        def is_active(now: tuple[Layers, Array, Array]) -> Array:
             _, sweeps, distance = now
             return (distance > tolerance) & (sweeps + length <= self.max_sweeps)
 
         def some_sweeps(now: tuple[Layers, Array, Array]) -> tuple[Layers, Array, Array]:
-            # An example at rest stays as it is, so that it does not depend on its batch.
-            moves, new = goes_on(now), lax.scan(sweep, now[0], length=length)[0]
+            # A converged example is frozen, so that it does not depend on the rest of its batch.
+            moves, new = is_active(now), lax.scan(sweep, now[0], length=length)[0]
             states = jax.tree.map(lambda a, b: jnp.where(moves[..., None], a, b), new, now[0])
             gaps = [
                 fixed_point_residual(s, field(states, layer), self.gain)
@@ -209,9 +226,9 @@ class Equilibrium(Layer):
             return states, now[1] + length * moves.astype(jnp.int32), distance
 
         start = start or tuple(jnp.zeros((*batch, width), drive.dtype) for width in self.widths)
-        begun = start, jnp.zeros(batch, jnp.int32), jnp.full(batch, jnp.inf, drive.dtype)
-        turns = self.max_sweeps // length
-        states, sweeps, distance = bounded_while(goes_on, some_sweeps, begun, turns)
+        initial = start, jnp.zeros(batch, jnp.int32), jnp.full(batch, jnp.inf, drive.dtype)
+        checks = self.max_sweeps // length
+        states, sweeps, distance = bounded_while(is_active, some_sweeps, initial, checks)
         upward = [jnp.zeros_like(drive), *map(matmul, states[:-1], kernels)]
         terms = [
             energy_terms(s, b + h, self.gain)
@@ -222,9 +239,18 @@ class Equilibrium(Layer):
     def hebbian_change(
         self, params: Params, x: Array, states: Layers, changes: Layers
     ) -> tuple[Params, Array]:
-        """How −∂E/∂params and −∂E/∂x change when the states do, summed over the batch.
+        """Computes the directional derivative of −∂E/∂params and −∂E/∂x along a change of state.
 
-        For a weight, −∂E/∂w is the product of its two units, so each needs only those two.
+        For a weight, −∂E/∂w is the product of its two units, so the result is local to those.
+
+        Args:
+            params: The layer's parameters.
+            x: The inputs, of shape (*batch, features).
+            states: The states at which to differentiate, (*batch, width) for each layer.
+            changes: The direction, of the same shapes.
+
+        Returns:
+            A pytree like `params`, summed over the batch, and an array like `x`.
         """
         first, *later = self._by_layer(params)
         gradients = [affine_gradients(first, x, changes[0])]
@@ -235,10 +261,11 @@ class Equilibrium(Layer):
         return dict(zip(self._names, gradients, strict=True)), changes[0] @ first["kernel"].T
 
     def tolerance_for(self, states: Array) -> float:
+        """Returns the convergence tolerance, whose default depends on the dtype of `states`."""
         return self.tolerance or (1e-12 if states.dtype == jnp.float64 else 1e-4)
 
     def _errors(self, params: Params, states: Layers, delta: Array) -> Layers:
-        """λ, by conjugate gradients, since plain iteration stalls near a bifurcation.
+        """Solves for λ by conjugate gradients, since plain iteration stalls near a bifurcation.
 
         With R = √D and λ = Ry, the system is symmetric: y − RWRy = Rδ.
         """
@@ -278,7 +305,7 @@ def _relax(model: Equilibrium, params: Params, x: Array) -> Relaxation:
 
 
 def _from_neighbours(kernels: Sequence[Array], values: Sequence[Array], layer: int) -> Array:
-    """Σ w · value, over the units of the layers below and above."""
+    """Returns Σ w · value for each unit of `layer`, over the layers below and above."""
     total = jnp.zeros_like(values[layer])
     if layer > 0:
         total += matmul(values[layer - 1], kernels[layer - 1])

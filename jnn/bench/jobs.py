@@ -20,7 +20,7 @@ from jnn.layers.base import Layer
 from jnn.layers.containers import Sequential
 from jnn.layers.convolution import Conv
 from jnn.models import mlp
-from jnn.training.fitting import fit
+from jnn.training.fitting import fit, with_fit_defaults
 from jnn.training.loop import initial_state
 from jnn.training.preparation import set_up
 
@@ -206,7 +206,7 @@ def _training(sizes: Sizes, dtype: str) -> Job:
     model, _, x, y, name, operations = _network(sizes, dtype, sizes.steps)
     problem = (model, losses.softmax_cross_entropy, optax.adam(1e-3))
     key = jax.random.key(0)
-    setup = set_up(*problem, x, y, 1, {"batch_size": sizes.batch})
+    setup = set_up(*problem, x, y, 1, with_fit_defaults(batch_size=sizes.batch))
 
     def epoch(x: Any, y: Any) -> Any:
         data = setup.data._replace(training=setup.data.training._replace(x=x, y=y))  # type: ignore[union-attr]

@@ -1,10 +1,11 @@
-"""Boltzmann's learning rule, with the model's average taken over a few Gibbs chains."""
+"""Contrastive divergence: the Boltzmann learning rule, with a sampled negative phase."""
 
 from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import PyTree
 
 from jnn.boltzmann.energies import draw_spins, random_words
 from jnn.boltzmann.likelihoods import MachineLayer, MeanOutput, PseudoLikelihood, pseudo_loss
@@ -14,7 +15,7 @@ from jnn.gradients.loss_adapters import unwrap_loss
 from jnn.gradients.objective import Batch, Objective
 from jnn.hopfield import noise
 from jnn.layers.base import Layer, Params
-from jnn.methods.base import Gradient, Method
+from jnn.methods.base import Gradient, Method, MethodState
 
 
 class ContrastiveDivergence(Method):
@@ -23,16 +24,16 @@ class ContrastiveDivergence(Method):
     Plain CD starts a chain from each example of the batch (Hinton 2002). Persistent CD keeps its
     chains from step to step, so they come closer to the model's distribution (Tieleman 2008).
 
-    The loss that it reports is the model's. For a `PseudoLikelihood` that is estimated from one
+    The reported loss is the model's output. For a `PseudoLikelihood` it is estimated from one
     random unit of each example.
 
     Args:
-        sweeps: Of Gibbs sampling in each step: the k of CD-k.
+        sweeps: The number of Gibbs sweeps in each step: the k of CD-k.
         persistent: Whether to keep the chains, which are then the run's `method_state`.
-        chains: How many to keep; by default, as many as a batch has examples.
-        collapsed: Whether persistent chains hold the hidden units alone, and sample them one at a
-            time with the visible ones summed out. A sweep then costs as much as a plain one for
-            each hidden unit, but the chains move between modes where plain ones stick.
+        chains: The number of persistent chains. The default is the batch size.
+        collapsed: Whether persistent chains use collapsed Gibbs sampling: the hidden units are
+            updated one at a time, with the visible ones summed out. A sweep then costs as much as
+            one block sweep for each hidden unit, but mixes between modes far better.
 
     >>> import jnn, optax
     >>> method = ContrastiveDivergence(persistent=True, chains=8)
@@ -64,9 +65,10 @@ class ContrastiveDivergence(Method):
         if self.collapsed and not model.hidden:
             self.refuse(model, "collapsed chains need hidden units")
 
-    def init(self, key: jax.Array, model: Any, params: Params, x: Any) -> jax.Array | None:
+    def init(self, key: jax.Array, model: Layer, params: Params, x: PyTree) -> jax.Array | None:
         if not self.persistent:
             return None
+        assert isinstance(model, MachineLayer)
         chains, units = self.chains or len(x), params["mean"].size + model.hidden
         require_memory(24 * chains * units, f"{chains:,} chains", "keep fewer")
         v = model.spins(params, x)[np.arange(chains) % len(x)]
@@ -75,20 +77,22 @@ class ContrastiveDivergence(Method):
         return draw_spins(model.energy(params).hidden_fields(v), noise.seed_of(key, "CD"), 0)
 
     def gradient(
-        self, objective: Objective, params: Params, batch: Batch, state: Any, key: jax.Array
+        self, objective: Objective, params: Params, batch: Batch, state: MethodState, key: jax.Array
     ) -> Gradient:
         if not isinstance(unwrap_loss(objective.loss), MeanOutput):
             raise ValueError("ContrastiveDivergence follows the likelihood; use jnn.boltzmann.loss")
         model: Any = objective.model
         energy, v = model.energy(params), model.spins(params, batch.x)
-        shares = _uniform_weights(v) if batch.weights is None else batch.weights.astype(v.dtype)
+        row_weights = (
+            _uniform_weights(v) if batch.weights is None else batch.weights.astype(v.dtype)
+        )
         side = energy.transposed() if self.collapsed else energy
         chains = self._advance_chains(side, state if self.persistent else v, key)
         negative_phase = side.statistics(
-            chains, _uniform_weights(chains) * shares.sum() if self.persistent else shares
+            chains, _uniform_weights(chains) * row_weights.sum() if self.persistent else row_weights
         )
         negative_phase = negative_phase.transposed() if self.collapsed else negative_phase
-        d_params = model.learning_rule(params, energy.statistics(v, shares), negative_phase)
+        d_params = model.learning_rule(params, energy.statistics(v, row_weights), negative_phase)
 
         if type(model) is PseudoLikelihood:
             words = random_words(noise.seed_of(key, "CD", salt=1), 0, (1, len(v)))

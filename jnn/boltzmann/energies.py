@@ -1,4 +1,4 @@
-"""The two kinds of machine as energies of ±1 units, with p = exp(−E)/Z."""
+"""Restricted and fully visible machines as energy functions of ±1 units: p = exp(−E)/Z."""
 
 import math
 from abc import ABC, abstractmethod
@@ -22,11 +22,11 @@ PerExample = Float[Array, " batch"]
 Clamp = Bool[Array, "batch visible"] | None
 
 _FACTORS = 8
-"""Under one logarithm."""
+"""The number of factors that `summed_log_2cosh` multiplies before taking one logarithm."""
 
 
 class BoltzmannEnergy(Record, ABC):
-    """Weights and biases. The same record holds the statistics ⟨ss⟩ and ⟨s⟩ that they multiply."""
+    """Weights and biases. The same record type also holds their statistics, ⟨ss⟩ and ⟨s⟩."""
 
     weights: Any
     visible_bias: Any
@@ -44,12 +44,12 @@ class BoltzmannEnergy(Record, ABC):
         """F(v) = −log Σₕ exp(−E(v, h))."""
 
     @abstractmethod
-    def statistics(self, v: Visible, shares: PerExample) -> Self:
-        """Σ share · ⟨−∂E/∂θ⟩ over the rows of `v`, with the hidden units averaged out."""
+    def statistics(self, v: Visible, row_weights: PerExample) -> Self:
+        """Returns the weighted sum of ⟨−∂E/∂θ⟩ over the rows of `v`, averaging out hidden units."""
 
     @abstractmethod
     def flip_energy_changes(self, v: Visible, units: Int[Array, "turns batch"]) -> jax.Array:
-        """How F changes if one unit of each row flips, for each of some turns: (turns, batch)."""
+        """Returns the change in F if unit `units[t, row]` alone flips, of shape (turns, batch)."""
 
     @abstractmethod
     def gibbs(self, v: Visible, key: jax.Array, sweeps: int, clamp: Clamp = None) -> Visible:
@@ -57,19 +57,19 @@ class BoltzmannEnergy(Record, ABC):
 
     @abstractmethod
     def change_variables(self, scale: float, shift: float) -> Self:
-        """The parameters for units u, where s = scale·u + shift. E changes by a constant."""
+        """Returns the parameters for units u, where s = scale·u + shift. E shifts by a constant."""
 
     @abstractmethod
     def all_pairs(self) -> tuple[Any, Any]:
-        """The weights and biases of a Hopfield net of the visible units, and then the hidden."""
+        """Returns the weights and biases of the equivalent Hopfield net, visible units first."""
 
     def transposed(self) -> Self:
-        """The machine with its two sides exchanged."""
+        """Returns the machine with its visible and hidden layers exchanged."""
         raise NotImplementedError
 
 
 class Restricted(BoltzmannEnergy):
-    """E = −vᵀWh − aᵀv − bᵀh (Smolensky 1986). Given one side, the other's units are independent."""
+    """An RBM: E = −vᵀWh − aᵀv − bᵀh (Smolensky 1986). Given one layer, the other factorises."""
 
     hidden_bias: Any
 
@@ -83,9 +83,9 @@ class Restricted(BoltzmannEnergy):
     def free_energy(self, v: Visible) -> PerExample:
         return -matmul(v, self.visible_bias) - summed_log_2cosh(self.hidden_fields(v))
 
-    def statistics(self, v: Visible, shares: PerExample) -> Self:
-        h = jnp.tanh(self.hidden_fields(v)) * shares[:, None]
-        return type(self)(matmul(h.T, v).T, matmul(shares, v), h.sum(0))
+    def statistics(self, v: Visible, row_weights: PerExample) -> Self:
+        h = jnp.tanh(self.hidden_fields(v)) * row_weights[:, None]
+        return type(self)(matmul(h.T, v).T, matmul(row_weights, v), h.sum(0))
 
     def flip_energy_changes(self, v: Visible, units: jax.Array) -> jax.Array:
         fields = self.hidden_fields(v)
@@ -113,10 +113,11 @@ class Restricted(BoltzmannEnergy):
     def collapsed_sweep(
         self, v: Visible, seed: noise.Words, turn: Any, betas: Float[Array, " visible"]
     ) -> tuple[Visible, Float[Array, "visible batch"]]:
-        """Samples each visible unit in turn from exp(−βF(v)), with the hidden units summed out.
+        """Collapsed Gibbs sampling: updates each visible unit in turn under exp(−βF(v)).
 
-        That costs as much for each unit as `gibbs` does for all, but crosses far higher barriers.
-        Each unit has its own β. It also returns F as it was before each unit's update.
+        With the hidden units summed out, one unit costs as much as a whole sweep of `gibbs`, but
+        the chain crosses far higher barriers. Each unit's update has its own β. Returns the new
+        states, and F before each update.
         """
 
         def update(carry: tuple, unit: tuple) -> tuple[tuple, tuple]:
@@ -162,8 +163,8 @@ class FullyVisible(BoltzmannEnergy):
     def free_energy(self, v: Visible) -> PerExample:
         return -(v * (0.5 * matmul(v, self.weights) + self.visible_bias[None])).sum(1)
 
-    def statistics(self, v: Visible, shares: PerExample) -> Self:
-        return type(self)(0.5 * matmul(v.T, v * shares[:, None]), matmul(shares, v))
+    def statistics(self, v: Visible, row_weights: PerExample) -> Self:
+        return type(self)(0.5 * matmul(v.T, v * row_weights[:, None]), matmul(row_weights, v))
 
     def flip_energy_changes(self, v: Visible, units: jax.Array) -> jax.Array:
         costs = 2 * v * (matmul(v, self.weights) + self.visible_bias[None])
@@ -207,13 +208,13 @@ def random_words(seed: noise.Words, turn: Any, shape: tuple[int, ...]) -> noise.
 
 
 def draw_spins(fields: jax.Array, seed: noise.Words, turn: Any) -> jax.Array:
-    """Independent units with P(+1) = 1/(1 + exp(−2h))."""
+    """Samples independent ±1 units with local fields h: P(+1) = 1/(1 + exp(−2h))."""
     thresholds = 0.5 * noise.logistic(random_words(seed, turn, fields.shape))
     return decide(fields, fields, thresholds, None).astype(fields.dtype)
 
 
 def as_spins(x: Any, dtype: Any) -> Visible:
-    """Flat ±1 rows from 0/1 or ±1. Any other value, which tracing may have hidden, is NaN."""
+    """Converts 0/1 or ±1 examples to flat ±1 rows. Any other value becomes NaN."""
     x = jnp.reshape(x, (len(x), math.prod(x.shape[1:])))
     if x.dtype == bool:
         return 2 * x.astype(dtype) - 1

@@ -1,4 +1,4 @@
-"""Exact sums over every state of a machine's smaller side. The other side sums in closed form."""
+"""Exact sums over all states of a machine's smaller layer. The other sums in closed form."""
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +15,7 @@ _MAX_UNITS = 26
 
 
 def terms(visible: int, hidden: int) -> int:
-    """The work of one exact sum: the states of the smaller side, times the units of the other."""
+    """Returns the cost of one exact sum: the smaller layer's states × the larger layer's units."""
     return 2 ** min(visible, hidden or visible) * max(visible, hidden)
 
 
@@ -42,19 +42,21 @@ def model_statistics[E: BoltzmannEnergy](energy: E, log_z: jax.Array) -> E:
 
     def add(sums: tuple[E, jax.Array], numbers: jax.Array) -> tuple[tuple[E, jax.Array], None]:
         states = _states(side, numbers)
-        shares = jnp.exp(-side.free_energy(states) - log_z)
-        return jax.tree.map(jnp.add, sums, (side.statistics(states, shares), shares.sum())), None
+        row_weights = jnp.exp(-side.free_energy(states) - log_z)
+        return jax.tree.map(
+            jnp.add, sums, (side.statistics(states, row_weights), row_weights.sum())
+        ), None
 
     zeros = jax.tree.map(jnp.zeros_like, (side, log_z))
     (sums, total), _ = lax.scan(add, zeros, _chunks(side))
-    means = jax.tree.map(lambda a: a / total, sums)  # 1, but for the rounding of log Z
+    means = jax.tree.map(lambda a: a / total, sums)  # the total is 1, up to rounding in log Z
     return means if side is energy else means.transposed()
 
 
 def exact_samples(energy: BoltzmannEnergy, key: jax.Array, count: int) -> Visible:
     """Independent draws: the smaller side from its marginal, and the other given that."""
     side, (choice_key, noise_key) = smaller_side(energy), jax.random.split(key)
-    # A chunk, then a state in it, since float32 cannot tell millions of cumulative shares apart.
+    # Draw a chunk, then a state in it: float32 cannot resolve millions of cumulative probabilities.
     log_weights = _log_weights(side).reshape(2 ** (side.visible // 2), -1)
     totals = jax.nn.logsumexp(log_weights, 1)
 
@@ -71,7 +73,7 @@ def exact_samples(energy: BoltzmannEnergy, key: jax.Array, count: int) -> Visibl
 
 
 def smaller_side[E: BoltzmannEnergy](energy: E) -> E:
-    """The machine whose visible units are those to enumerate."""
+    """Returns the machine, transposed if needed so that its visible layer is the smaller."""
     return energy.transposed() if 0 < energy.hidden < energy.visible else energy
 
 
@@ -83,7 +85,7 @@ def _log_weights(side: BoltzmannEnergy) -> Float[Array, " states"]:
 
 
 def _chunks(side: BoltzmannEnergy) -> jax.Array:
-    """The number of every state, in rows that are worth holding at once."""
+    """Returns the indices of all states, in rows that fit the device's cache."""
     fitting = max(1, tuning_for().tile_floats // max(side.visible, side.hidden))
     width = 2 ** min(side.visible, fitting.bit_length() - 1)
     return jnp.arange(2**side.visible, dtype=np.int32).reshape(-1, width)

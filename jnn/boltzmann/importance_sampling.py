@@ -1,8 +1,8 @@
 """Annealed importance sampling (Neal 2001), for machines whose log Z cannot be enumerated.
 
-A chain that is led slowly from an easy distribution to the machine's gathers a weight whose mean
-is Z. If no chain finds the machine's deepest mode, all agree on a value that is too low. A
-restricted machine is therefore annealed along two paths, which miss different modes.
+A chain that is annealed from a simple distribution to the machine's accumulates an importance
+weight whose mean is Z. If no chain finds the deepest mode, they all agree on a value that is too
+low. A restricted machine is therefore annealed along two paths, which miss different modes.
 """
 
 import dataclasses
@@ -30,20 +30,29 @@ from jnn.core.pytrees import Record
 from jnn.hopfield import noise
 
 _FLIPS_PER_SWEEP = 3
-"""Single flips that take about as long as a sweep of both sides."""
+"""The number of collapsed single-unit updates that cost about one block Gibbs sweep."""
 _ENOUGH_CHAINS = 10
 
 
 class LogPartition(Record):
-    """An estimate of log Z by annealed importance sampling."""
+    """An estimate of log Z by annealed importance sampling, from `estimate_log_partition`.
+
+    >>> from jnn import boltzmann
+    >>> machine = boltzmann.from_weights(np.zeros((3, 2)))
+    >>> log_z = machine.estimate_log_partition(key=jax.random.key(0), sweeps=10)
+    >>> round(float(jnp.exp(log_z.value))), round(float(log_z.effective_chains))  # Z = 2⁵
+    (32, 128)
+    """
 
     value: Float[Array, ""]
+    """The estimate of log Z."""
     error: Float[Array, ""]
     """The standard error. It is infinite if a few chains hold all the weight, since the value may
     then be far too low."""
     effective_chains: Float[Array, ""]
-    """(Σw)²/Σw²: how many chains of equal weight would be as good."""
+    """The effective sample size, (Σw)²/Σw²."""
     log_weights: Float[Array, " chains"]
+    """Each chain's log importance weight."""
 
     def __repr__(self) -> str:
         if not is_concrete(self) or np.ndim(self.value):
@@ -56,7 +65,7 @@ class LogPartition(Record):
 def estimate(
     energy: BoltzmannEnergy, base_bias: Array, offset: Array, key: Array, chains: int, sweeps: int
 ) -> LogPartition:
-    """log Z + `offset`, by the path that proves the higher lower bound."""
+    """Estimates log Z + `offset`, using the path with the higher lower confidence bound."""
     keys = jax.random.split(key)
     paths = [anneal_parameters(energy, base_bias, keys[0], chains, sweeps)[1]]
     if isinstance(energy, Restricted):
@@ -65,8 +74,8 @@ def estimate(
         paths.append(anneal_marginal(side, keys[1], chains, min(turns, sweeps)))
     log_weights = jnp.stack(paths) + offset
     values = jax.nn.logsumexp(log_weights, 1) - math.log(chains)
-    shares = chains * jax.nn.softmax(log_weights, 1)
-    errors, effective = shares.std(1, ddof=1) / math.sqrt(chains), chains / (shares**2).mean(1)
+    weights = chains * jax.nn.softmax(log_weights, 1)
+    errors, effective = weights.std(1, ddof=1) / math.sqrt(chains), chains / (weights**2).mean(1)
     best = (values - 3 * errors).argmax()
     is_too_few = effective[best] < min(_ENOUGH_CHAINS, 0.75 * chains)
     rounding = 4 * jnp.finfo(values.dtype).eps * (abs(values[best] - offset) + abs(offset))
@@ -78,29 +87,29 @@ def estimate(
 def anneal_parameters(
     energy: BoltzmannEnergy, base_bias: Array, key: Array, chains: int, sweeps: int
 ) -> tuple[Visible, PerExample]:
-    """The last states and the log weights of chains that start from independent units.
+    """Anneals chains from independent units. Returns their final states and log weights.
 
-    The parameters move in a straight line from those of the base (Salakhutdinov and Murray 2008).
+    The parameters are interpolated linearly from the base model's (Salakhutdinov and Murray 2008).
     """
     base_bias = base_bias.astype(energy.visible_bias.dtype)
     base = dataclasses.replace(jax.tree.map(jnp.zeros_like, energy), visible_bias=base_bias)
 
-    def between(share: Array) -> BoltzmannEnergy:
-        return jax.tree.map(lambda start, end: start + share * (end - start), base, energy)
+    def between(fraction: Array) -> BoltzmannEnergy:
+        return jax.tree.map(lambda start, end: start + fraction * (end - start), base, energy)
 
     def step(carry: tuple[Visible, PerExample], turn: tuple) -> tuple[tuple, None]:
-        (v, gains), (before, after, key) = carry, turn
+        (v, log_weights), (before, after, key) = carry, turn
         now = between(after)
-        gain = between(before).free_energy(v) - now.free_energy(v)
-        return (now.gibbs(v, key, 1), gains + gain), None
+        increment = between(before).free_energy(v) - now.free_energy(v)
+        return (now.gibbs(v, key, 1), log_weights + increment), None
 
     keys = jax.random.split(key, sweeps + 1)
     fields = jnp.broadcast_to(base_bias, (chains, energy.visible))
     first = draw_spins(fields, noise.seed_of(keys[0], "annealing"), 0)
-    shares = jnp.linspace(0, 1, sweeps + 1, dtype=first.dtype)
+    fractions = jnp.linspace(0, 1, sweeps + 1, dtype=first.dtype)
     start = first, jnp.zeros(chains, first.dtype)
-    (last, gains), _ = lax.scan(step, start, (shares[:-1], shares[1:], keys[1:]))
-    return last, gains + log_2cosh(base_bias).sum() + energy.hidden * math.log(2)
+    (last, log_weights), _ = lax.scan(step, start, (fractions[:-1], fractions[1:], keys[1:]))
+    return last, log_weights + log_2cosh(base_bias).sum() + energy.hidden * math.log(2)
 
 
 def anneal_marginal(side: Restricted, key: Array, chains: int, sweeps: int) -> PerExample:
@@ -111,16 +120,16 @@ def anneal_marginal(side: Restricted, key: Array, chains: int, sweeps: int) -> P
     """
     seed, size = noise.seed_of(key, "annealing"), side.visible
     no_fields = jnp.zeros((chains, size), side.weights.dtype)
-    # β rises evenly until it matters to random states, and geometrically from there.
+    # β rises linearly until β · std(F) of random states is about 1, and then geometrically.
     spread = side.free_energy(draw_spins(no_fields, seed, 0)).std() + 1
     ramp = jnp.linspace(0, 1, sweeps * size + 1, dtype=no_fields.dtype)
     betas = (jnp.expm1(ramp * jnp.log1p(spread)) / spread).at[-1].set(1)
 
     def sweep(carry: tuple[Visible, PerExample], turn: tuple) -> tuple[tuple, None]:
-        (states, gains), (number, own_betas, rises) = carry, turn
+        (states, log_weights), (number, own_betas, rises) = carry, turn
         states, free_energies = side.collapsed_sweep(states, seed, number + 2, own_betas)
-        return (states, gains - matmul(rises, free_energies)), None
+        return (states, log_weights - matmul(rises, free_energies)), None
 
     turns = jnp.arange(sweeps), betas[1:].reshape(-1, size), jnp.diff(betas).reshape(-1, size)
-    (_, gains), _ = lax.scan(sweep, (draw_spins(no_fields, seed, 1), no_fields[:, 0]), turns)
-    return gains + size * math.log(2)
+    (_, log_weights), _ = lax.scan(sweep, (draw_spins(no_fields, seed, 1), no_fields[:, 0]), turns)
+    return log_weights + size * math.log(2)

@@ -1,4 +1,4 @@
-"""A Boltzmann machine with its parameters, and all that can be asked of it."""
+"""`BoltzmannMachine`: likelihoods, log Z, features and samples of a trained machine."""
 
 import math
 import warnings
@@ -8,8 +8,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.typing import ArrayLike
 from jaxtyping import Array, Float
+from numpy.typing import ArrayLike
 
 from jnn import hopfield
 from jnn.boltzmann import enumeration, importance_sampling
@@ -34,28 +34,35 @@ from jnn.hopfield.engines.blocked import over_tiles
 from jnn.hopfield.nets.base import Net
 from jnn.hopfield.states import Shape, batch_shape, clamp_rows
 from jnn.layers.base import Layer, Params
+from jnn.layers.parameters import require_params
 
 _ROWS_AT_ONCE = 1024
 
 
 class BoltzmannMachine(Record):
-    """p(v) = Σₕ exp(−E(v, h))/Z, as `train` and `from_weights` make it. An immutable pytree.
+    """p(v) = Σₕ exp(−E(v, h))/Z, from `train` or `from_weights`. An immutable pytree.
 
     A restricted machine has E = −vᵀWh − aᵀv − bᵀh, and a fully visible one E = −½vᵀWv − aᵀv.
-    Weights, biases, energies, log Z and samples are all for its own `units`, visible and hidden
-    alike. Examples may be given as 0/1 or as ±1, with any batch axes before `shape`.
+    Weights, biases, energies, log Z and samples all refer to its own `units`, in both layers.
+    Examples may be 0/1 or ±1, of shape (*batch, *shape).
+
+    >>> machine, x = from_weights(np.zeros((3, 2))), np.array([[0, 1, 1]])
+    >>> machine.transform(x).tolist(), round(float(jnp.exp(machine.log_partition())))
+    ([[0.5, 0.5]], 32)
     """
 
     spins: BoltzmannEnergy
-    """The same distribution over ±1 units."""
+    """The energy function of the same distribution, written for ±1 units."""
     base_bias: Float[Array, " visible"]
-    """Of the independent ±1 units from which annealing starts."""
+    """The biases of the independent ±1 units from which annealing starts."""
     shape: Shape = static()
+    """The shape of one example."""
     units: str = static()
     """`"binary"` for 0/1, or `"spin"` for ±1."""
     history: dict[str, np.ndarray] | None = None
-    """If it was trained, as in a `Run`."""
+    """The loss by epoch, as in `Run.history`, if the machine came from `train`."""
     columns: ColumnNames = static(default=None)
+    """The column names, if it was trained on a DataFrame."""
     best_epoch: int | None = static(default=None)
     """With `patience`, the epoch that the weights are from, counted from 1."""
 
@@ -69,41 +76,45 @@ class BoltzmannMachine(Record):
 
     @property
     def epochs(self) -> int:
-        """Those in its `history`."""
+        """The number of epochs in `history`."""
         return len(self.history["loss"]) if self.history else 0
 
     @property
     def weights(self) -> Float[Array, "visible _"]:
-        """W, with a column for each hidden unit or, if there are none, each visible one."""
+        """W, of shape (visible, hidden), or (visible, visible) for a fully visible machine."""
         return self._in_own_units().weights
 
     @property
     def visible_bias(self) -> Float[Array, " visible"]:
-        """a."""
+        """The visible biases a, of shape (visible,)."""
         return self._in_own_units().visible_bias
 
     @property
     def hidden_bias(self) -> Float[Array, " hidden"]:
-        """b."""
+        """The hidden biases b, of shape (hidden,)."""
         return getattr(self._in_own_units(), "hidden_bias", jnp.zeros(0))
 
     @property
     def is_enumerable(self) -> bool:
-        """Whether one side has few enough states for log Z and samples to be exact."""
+        """Whether one layer has few enough states for log Z and samples to be exact."""
         return enumeration.can_enumerate(self.spins.visible, self.hidden)
 
     def log_likelihood(
-        self, x: Any, *, key: Array | None = None, log_z: ArrayLike | LogPartition | None = None
+        self,
+        x: ArrayLike,
+        *,
+        key: Array | None = None,
+        log_z: ArrayLike | LogPartition | None = None,
     ) -> Float[Array, "..."]:
         """log p(v) = −F(v) − log Z for each example, in nats.
 
         Args:
-            x: The examples.
-            key: For a machine that cannot be enumerated, whose log Z is then estimated.
-            log_z: From `log_partition` or `estimate_log_partition`, to spare computing it again.
+            x: The examples, of shape (*batch, *shape).
+            key: A PRNG key for estimating log Z. An enumerable machine does not need one.
+            log_z: The result of `log_partition` or `estimate_log_partition`, to reuse it.
 
         Returns:
-            One number for each example. It is exact if the machine `is_enumerable`.
+            An array of shape (*batch,). It is exact if the machine `is_enumerable`.
 
         >>> machine = from_weights(np.zeros((3, 2)))
         >>> round(float(jnp.exp(machine.log_likelihood([0, 1, 1]))), 4)
@@ -131,26 +142,26 @@ class BoltzmannMachine(Record):
         require_finite("log_z", value)
         return -free_energy - value
 
-    def log_pseudo_likelihood(self, x: Any) -> Float[Array, "..."]:
-        """Σᵢ log p(vᵢ | the other visible units) for each example. It is exact at any size."""
-        rows, batch = self._rows("x", x)
+    def log_pseudo_likelihood(self, x: ArrayLike) -> Float[Array, "..."]:
+        """Returns Σᵢ log p(vᵢ | the other visible units), of shape (*batch,). Exact at any size."""
+        rows, batch = self._rows(x)
         return -_by_tiles(pseudo_loss, self.spins, rows).reshape(batch)
 
-    def free_energy(self, x: Any) -> Float[Array, "..."]:
-        """F(v) = −log Σₕ exp(−E(v, h)) for each example. It is low for those that are likely."""
-        rows, batch = self._rows("x", x)
+    def free_energy(self, x: ArrayLike) -> Float[Array, "..."]:
+        """Returns F(v) = −log Σₕ exp(−E(v, h)), of shape (*batch,). Likely examples have low F."""
+        rows, batch = self._rows(x)
         found = _by_tiles(type(self.spins).free_energy, self.spins, rows)
         return found.reshape(batch) - self._energy_offset()
 
-    def transform(self, x: Any) -> Float[Array, "... hidden"]:
-        """The learned features: each hidden unit's probability of being on, given an example."""
+    def transform(self, x: ArrayLike) -> Float[Array, "... hidden"]:
+        """Returns the learned features P(hidden unit is on | x), of shape (*batch, hidden)."""
         if not self.hidden:
             raise ValueError("a fully visible machine has no hidden units; train with hidden=16")
-        rows, batch = self._rows("x", x)
+        rows, batch = self._rows(x)
         return _by_tiles(_hidden_probabilities, self.spins, rows).reshape(*batch, self.hidden)
 
     def log_partition(self) -> Float[Array, ""]:
-        """The exact log Z, by a sum over all states of the smaller side."""
+        """Returns the exact log Z, by summing over all states of the smaller layer."""
         fix = "use estimate_log_partition(key=...)"
         enumeration.require_enumerable(self.spins.visible, self.hidden, fix)
         return _log_partition(self.spins) + self._energy_offset()
@@ -161,9 +172,9 @@ class BoltzmannMachine(Record):
         """log Z with an error bar, by annealed importance sampling (Neal 2001), at any size.
 
         Args:
-            key: Draws the noise.
-            chains: Independent runs. The error falls as the square root of their number.
-            sweeps: Of Gibbs sampling in each run, at as many temperatures.
+            key: A PRNG key.
+            chains: The number of annealing runs. The error falls as its square root.
+            sweeps: The number of intermediate distributions, each with one Gibbs sweep.
 
         Returns:
             The `value` and its standard `error`, which is infinite if the run was too short.
@@ -175,16 +186,16 @@ class BoltzmannMachine(Record):
         return importance_sampling.estimate(self.spins, self.base_bias, offset, key, chains, sweeps)
 
     def sample(self, count: int, *, key: Array, sweeps: int | None = None) -> Float[Array, "..."]:
-        """Independent examples from the machine, of shape (count, *shape).
+        """Draws independent samples of the visible units.
 
         Args:
-            count: How many.
-            key: Draws them.
-            sweeps: Each is the end of a Gibbs chain, annealed over so many sweeps, which is
-                approximate. By default they are exact if it `is_enumerable`, and else take 1,000.
+            count: The number of samples.
+            key: A PRNG key.
+            sweeps: If given, each sample is approximate: the end of a Gibbs chain annealed for
+                this many sweeps. The default is exact if the machine `is_enumerable`, else 1,000.
 
         Returns:
-            float32, in the machine's units.
+            A float32 array of shape (count, *shape), in the machine's units.
         """
         key = as_key(key, "sample")
         require_count("count", count)
@@ -198,29 +209,29 @@ class BoltzmannMachine(Record):
         return self._states(found[0], (count,))
 
     def gibbs(
-        self, x: Any, *, key: Array, sweeps: int = 1, clamp: Any = None
+        self, x: ArrayLike, *, key: Array, sweeps: int = 1, clamp: ArrayLike | None = None
     ) -> Float[Array, "..."]:
         """Runs a Gibbs chain from each example. One sweep gives a reconstruction.
 
         Args:
-            x: Where the chains start.
-            key: Draws the noise.
-            sweeps: Each samples the hidden units and then the visible ones.
-            clamp: True for the known units, which stay fixed, so that the rest are filled in.
+            x: The initial visible states, of shape (*batch, *shape).
+            key: A PRNG key.
+            sweeps: The number of sweeps. Each samples the hidden units, then the visible ones.
+            clamp: A mask that is True for the units to hold fixed, as in inpainting.
 
         Returns:
             The last visible states, in the machine's units and the shape of `x`.
         """
-        key, (rows, batch) = as_key(key, "gibbs"), self._rows("x", x)
+        key, (rows, batch) = as_key(key, "gibbs"), self._rows(x)
         self._require_memory(len(rows), 1)
         require_sweeps(sweeps, least=1)
         clamp = None if clamp is None else clamp_rows(clamp, batch, self.shape)
         return self._states(_gibbs(self.spins, rows, key, sweeps, clamp), batch)
 
     def to_net(self) -> Net:
-        """The Hopfield net of ±1 units that has the same distribution at a temperature of 1.
+        """Returns the Hopfield net of ±1 units that has the same distribution at temperature 1.
 
-        Its states are flat, the visible units and then the hidden ones, unless there are none.
+        For a restricted machine its states are flat: the visible units, then the hidden ones.
         """
         size = self.spins.visible + self.hidden
         require_memory(36 * size**2, f"a net of {size:,} units", "use the machine's own gibbs")
@@ -232,21 +243,21 @@ class BoltzmannMachine(Record):
         return self.spins if self.units == "spin" else _change_variables(self.spins, 2, -1)
 
     def _energy_offset(self) -> Any:
-        """What the energy of the spins exceeds the machine's own by, which is 0 with all off."""
+        """Returns the constant by which the ±1 energy exceeds the energy in the machine's units."""
         if self.units == "spin":
             return 0.0
         xp, (w, *biases) = host_or_traced(*jax.tree.leaves(self.spins))
         total = partial(xp.sum, dtype=float)
         return sum(map(total, biases)) - total(w) * (1 if self.hidden else 0.5)
 
-    def _rows(self, name: str, x: Any) -> tuple[AnyArray, Shape]:
-        x = real_array(name, x, self.columns)
+    def _rows(self, x: Any) -> tuple[AnyArray, Shape]:
+        x = real_array("x", x, self.columns)
         if x.shape[x.ndim - len(self.shape) :] != self.shape:
             wanted = ", ".join(map(str, self.shape))
-            raise ValueError(f"{name} must have shape (..., {wanted}), not {x.shape}; reshape it")
-        units_of(name, x)
+            raise ValueError(f"x must have shape (..., {wanted}), not {x.shape}; reshape it")
+        units_of("x", x)
         rows = x.reshape(-1, self.spins.visible)
-        return rows > 0 if isinstance(x, np.ndarray) else rows, batch_shape(name, x, self.shape)
+        return rows > 0 if isinstance(x, np.ndarray) else rows, batch_shape("x", x, self.shape)
 
     def _states(self, spins: Array, batch: Shape) -> Array:
         return (spins if self.units == "spin" else (spins + 1) / 2).reshape(batch + self.shape)
@@ -258,9 +269,9 @@ class BoltzmannMachine(Record):
 
 
 def from_weights(
-    w: Any,
-    visible_bias: Any = None,
-    hidden_bias: Any = None,
+    w: ArrayLike,
+    visible_bias: ArrayLike | None = None,
+    hidden_bias: ArrayLike | None = None,
     *,
     units: str = "binary",
     restricted: bool = True,
@@ -269,13 +280,13 @@ def from_weights(
     """The machine with E = −vᵀWh − aᵀv − bᵀh or, if it is not restricted, E = −½vᵀWv − aᵀv.
 
     Args:
-        w: Of shape (visible, hidden), which is scikit-learn's `components_.T`. If it is not
-            restricted, symmetric with a zero diagonal.
-        visible_bias: a; by default zeros.
-        hidden_bias: b; by default zeros.
+        w: W, of shape (visible, hidden), which is scikit-learn's `components_.T`. If the machine
+            is not restricted, W is square and symmetric, with a zero diagonal.
+        visible_bias: a, of shape (visible,). The default is zeros.
+        hidden_bias: b, of shape (hidden,). The default is zeros.
         units: `"binary"` if these parameters were written for 0/1 units, or `"spin"` for ±1.
         restricted: Whether `w` joins visible to hidden units, and not visible ones to each other.
-        shape: Of one example; by default (visible,).
+        shape: The shape of one example. The default is (visible,).
 
     Returns:
         The machine.
@@ -289,7 +300,7 @@ def from_weights(
         raise ValueError(f"w must be a matrix with a row for each visible unit, not {w.shape}")
     require_finite("w", w)
     shape = (len(w),) if shape is None else tuple(shape)
-    if math.prod(shape) != len(w):
+    if math.prod(shape) != len(w) or min(shape, default=1) < 1:
         raise ValueError(f"shape {shape} must hold the {len(w)} visible units of w")
     visible_bias = _bias("visible_bias", visible_bias, len(w))
     energy: BoltzmannEnergy
@@ -306,7 +317,7 @@ def from_weights(
 
 
 def from_params(model: Layer, params: Params, *, units: str = "binary") -> BoltzmannMachine:
-    """The machine that `jnn.fit` or `jnn.sweep` trained.
+    """Builds a machine from the parameters that `jnn.fit` or `jnn.sweep` trained.
 
     Args:
         model: A `Likelihood` or a `PseudoLikelihood`.
@@ -315,10 +326,16 @@ def from_params(model: Layer, params: Params, *, units: str = "binary") -> Boltz
 
     Returns:
         The machine.
+
+    >>> from jnn import boltzmann
+    >>> model = boltzmann.Likelihood(hidden=2)
+    >>> from_params(model, model.init(jax.random.key(0), np.eye(3)))
+    BoltzmannMachine(shape=(3,), hidden=2, units='binary')
     """
     if not isinstance(model, MachineLayer):
         raise TypeError(f"model must be a Likelihood or a PseudoLikelihood, not {model!r}")
     require_choice("units", units, UNITS)
+    require_params(model, params, np.zeros((1, *np.shape(params.get("mean"))), bool))
     energy, base = _energy_and_base(model, params)
     return BoltzmannMachine(energy, base, params["mean"].shape, units)
 
@@ -332,7 +349,7 @@ def _bias(name: str, bias: Any, size: int) -> AnyArray:
 
 
 def _change_variables(energy: BoltzmannEnergy, scale: float, shift: float) -> BoltzmannEnergy:
-    """On the host where it can be, since a bias takes in the sum of a row of weights."""
+    """Works in NumPy's float64 where it can, since each bias absorbs a sum of many weights."""
     _, leaves = host_or_traced(*jax.tree.leaves(energy))
     found = type(energy)(*(leaf.astype(float) for leaf in leaves)).change_variables(scale, shift)
     return on_device(found)

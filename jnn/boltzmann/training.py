@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 import optax
+from numpy.typing import ArrayLike
 
 from jnn.boltzmann import enumeration
 from jnn.boltzmann.contrastive_divergence import ContrastiveDivergence
@@ -30,12 +31,12 @@ METHODS: dict[str, tuple[type[MachineLayer], str | Method]] = {
 _CHEAP_TERMS = 2**18
 """Up to here an exact gradient costs little more than a sampled one."""
 _FEW_HIDDEN = 32
-"""Fewer must each carry a strong field, which traps plain Gibbs chains in one mode."""
+"""With fewer hidden units, each has a strong field, which traps block Gibbs chains in one mode."""
 _DEFAULT_STEPS = 3000
 
 
 def train(
-    x: Any,
+    x: ArrayLike,
     hidden: int = 16,
     *,
     key: jax.Array,
@@ -43,9 +44,9 @@ def train(
     optimizer: optax.GradientTransformation | None = None,
     epochs: int | None = None,
     batch_size: int | None = 128,
-    validation: Any = None,
+    validation: ArrayLike | None = None,
     start: BoltzmannMachine | None = None,
-    **options: Any,
+    **options: object,
 ) -> BoltzmannMachine:
     """Learns a Boltzmann machine by Δw ∝ ⟨ss⟩data − ⟨ss⟩model (Ackley, Hinton and Sejnowski 1985).
 
@@ -55,22 +56,22 @@ def train(
     - `"cd"`, `"pcd"`, or a `ContrastiveDivergence`: by Gibbs sampling, from the batch or from
       persistent chains. The loss is an estimate of the negative log pseudo-likelihood.
     - `"collapsed"`: by persistent chains of the hidden units, with the visible ones summed out.
-    - `"pseudo"`: it is not; the pseudo-likelihood itself is maximised.
+    - `"pseudo"`: it is not needed, as this maximises the pseudo-likelihood (Besag 1975).
     - `"auto"`: `"exact"` where that is cheap; else `"collapsed"` for 1 to 31 hidden units, and
       `"pcd"` for the rest.
 
     Args:
         x: Examples of 0/1 or of ±1, of shape (count, *shape). The machine has the same units.
         hidden: The number of hidden units of a restricted machine, or 0 for a fully visible one.
-        key: Draws the first weights, the batches and the chains' noise.
-        method: As above.
-        optimizer: Any of Optax's. It sees the centred parameters for ±1 units. By default Adam,
-            with a learning rate that suits the size and falls to 0 over the run.
-        epochs: By default, enough for 3,000 steps.
-        batch_size: None is all examples.
-        validation: Examples whose loss goes into the history, and that `patience` watches.
+        key: The PRNG key for initialisation, shuffling and sampling.
+        method: How the negative phase is computed; see above.
+        optimizer: An Optax optimiser, which sees the centred parameters for ±1 units. The default
+            is Adam, with a learning rate that suits the size and decays linearly to 0.
+        epochs: The number of passes over the data. The default is enough for 3,000 steps.
+        batch_size: The number of examples in a step. None is the full batch.
+        validation: Held-out examples, for `val_loss` in the history and for early stopping.
         start: A machine to train further.
-        options: For `jnn.fit`, such as `l2`, `weights`, `patience`, `checkpoint` and `progress`.
+        **options: Keywords of `jnn.fit`, such as `l2`, `weights`, `patience` and `checkpoint`.
 
     Returns:
         The machine, with its `history`, which `jnn.plot.history` draws.
@@ -91,11 +92,12 @@ def train(
     if x.ndim < 2 or not x.size:
         raise ValueError(f"x must have shape (count, ...), one example a row, not {x.shape}")
     units, visible = units_of("x", x), math.prod(x.shape[1:])
-    model, way = _model_and_method(method, visible, hidden)
+    model, chosen = _model_and_method(method, visible, hidden)
     needed = 32 * visible * (hidden or visible)
     require_memory(needed, f"a machine of {visible:,} and {hidden:,} units", "use fewer")
+    held_out = None
     if validation is not None:
-        validation = (_held_out(real_array("validation", validation, columns), x.shape[1:]),)
+        held_out = (_held_out(real_array("validation", validation, columns), x.shape[1:]),)
 
     if batch_size is not None:
         require_count("batch_size", batch_size)
@@ -103,16 +105,14 @@ def train(
     epochs = math.ceil(_DEFAULT_STEPS / steps) if epochs is None else epochs
     require_count("epochs", epochs, least=0)
     if optimizer is None:
-        optimizer = _default_optimizer(_learning_rate(way, visible, hidden), epochs * steps)
+        optimizer = _default_optimizer(_learning_rate(chosen, visible, hidden), epochs * steps)
 
     bits = np.asarray(x) if x.dtype == bool else np.asarray(x) > 0  # a byte a unit on the device
     params = model.init(key, bits)
     if start is not None:
         params = _params_of(start, model, params["mean"])
-    settings = {"epochs": epochs, "batch_size": batch_size, "validation": validation}
-    run = fit(
-        model, loss, optimizer, bits, key=key, method=way, params=params, **settings, **options
-    )
+    settings: Any = {"epochs": epochs, "batch_size": batch_size, "validation": held_out, **options}
+    run = fit(model, loss, optimizer, bits, key=key, method=chosen, params=params, **settings)
     machine = from_params(model, run.params, units=units if start is None else start.units)
     return dataclasses.replace(
         machine, history=run.history, columns=columns, best_epoch=run.best_epoch
@@ -139,8 +139,8 @@ def _model_and_method(
         method = "exact" if enumeration.terms(visible, hidden) <= _CHEAP_TERMS else sampled
     if method == "exact":
         enumeration.require_enumerable(visible, hidden, 'use method="cd" or "pcd"')
-    kind, way = METHODS[method]
-    return kind(hidden), way
+    kind, chosen = METHODS[method]
+    return kind(hidden), chosen
 
 
 def _learning_rate(method: str | Method, visible: int, hidden: int) -> float:
@@ -148,7 +148,7 @@ def _learning_rate(method: str | Method, visible: int, hidden: int) -> float:
     return (0.1 if getattr(method, "persistent", False) else 0.2) / math.sqrt(visible + hidden)
 
 
-@lru_cache(64)  # a new optimiser would compile anew
+@lru_cache(64)  # each new optimiser object would compile again
 def _default_optimizer(rate: float, steps: int) -> optax.GradientTransformation:
     return optax.adam(optax.linear_schedule(rate, 0, max(steps, 1)))
 

@@ -26,7 +26,7 @@ try:
 except ModuleNotFoundError as error:
     if error.name != "dimod":
         raise
-    # jnn's names can still be listed, and only making a sampler fails.
+    # Without dimod this module still imports, and only creating a sampler fails.
     dimod = None  # type: ignore[assignment]
     Sampler, Initialized = (type(name, (), {}) for name in ("Sampler", "Initialized"))  # type: ignore[assignment, misc]
 
@@ -34,7 +34,7 @@ _SPACINGS: dict[str, Callable[..., np.ndarray]] = {"linear": np.linspace, "geome
 _RULES = {"Metropolis": "metropolis", "Gibbs": "glauber"}
 _TINY = 1e-15
 _HOTTEST = 1e25
-"""Stands for β = 0. It is far above any field of a net, and leaves float32 room for the noise."""
+"""The temperature for β = 0: far above any local field, but its noise still fits in float32."""
 
 
 class AnnealingSampler(Sampler, Initialized):
@@ -63,7 +63,7 @@ class AnnealingSampler(Sampler, Initialized):
         return {name: [] for name in names} | {"beta_schedule_type": ["beta_schedule_options"]}
 
     @property
-    def properties(self) -> dict[str, Any]:
+    def properties(self) -> dict[str, tuple[str, ...]]:
         """The choices for `beta_schedule_type`."""
         return {"beta_schedule_options": (*_SPACINGS, "custom")}
 
@@ -83,24 +83,24 @@ class AnnealingSampler(Sampler, Initialized):
         randomize_order: bool = False,
         proposal_acceptance_criteria: str = "Metropolis",
         interrupt_function: Callable[[], bool] | None = None,
-        **unknown: Any,
+        **unknown: object,
     ) -> dimod.SampleSet:
         """Anneals a binary quadratic model.
 
-        A read is the best state of a restart, taken down to a local minimum. With your own
+        A read is a restart's best state, after greedy descent. With your own
         `beta_range` or `beta_schedule` it is the state after the last sweep instead, so that the
         reads are samples at the last β, as those of dwave-samplers are.
 
         Args:
-            bqm: Of spins or bits, with any labels.
-            num_reads: By default one for each initial state, or else 64.
-            num_sweeps: Of each read. By default 1000, or as many as `beta_schedule` makes.
-            seed: From 0 to 2³² − 1. By default a new one is drawn for each call.
+            bqm: The model, of spins or bits, with any labels.
+            num_reads: The number of restarts. By default one for each initial state, or else 64.
+            num_sweeps: The sweeps in each read. By default 1000, or those of `beta_schedule`.
+            seed: The random seed, from 0 to 2³² − 1. By default each call draws a new one.
             beta_range: The first and the last inverse temperature.
             beta_schedule_type: `"geometric"` or `"linear"` in β, or `"custom"`. By default it is
                 geometric with a `beta_range`, and otherwise `hopfield.annealing_schedule`.
             beta_schedule: Every inverse temperature, in order.
-            num_sweeps_per_beta: Sweeps at each of them.
+            num_sweeps_per_beta: The number of sweeps at each inverse temperature.
             initial_states: Anything that `dimod.as_samples` takes.
             initial_states_generator: How to get more of them: `"random"`, `"tile"` or `"none"`.
             randomize_order: Whether each sweep visits the variables in a new random order.
@@ -158,7 +158,7 @@ class AnnealingSampler(Sampler, Initialized):
         return found
 
     def _starts(self, bqm: Any, reads: Any, given: Any, generator: Any, seed: int) -> np.ndarray:
-        """±1, with a column for each of the model's variables in turn."""
+        """Returns the initial ±1 states, of shape (reads, variables), in the model's order."""
         if reads is not None:
             require_count("num_reads", reads)
             needed = 40 * reads * (len(bqm) + 30)

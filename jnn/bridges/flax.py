@@ -1,4 +1,4 @@
-"""Flax NNX, both ways."""
+"""Converting models to and from Flax NNX modules."""
 
 import dataclasses
 import functools
@@ -65,7 +65,7 @@ class JnnModule(nnx.Module):
 
     @property
     def params(self) -> Params:
-        """The parameters as they now stand, in jnn's form."""
+        """The current parameters, as a jnn pytree."""
         return self.variables.tree()
 
     def __call__(self, x: Any, context: Context | None = None) -> Any:
@@ -92,18 +92,18 @@ class JnnModule(nnx.Module):
 
 
 def to_flax(model: Layer, params: Params, rngs: nnx.Rngs | None = None) -> JnnModule:
-    """An `nnx.Module` that computes `model.apply(params, x)`, and trains as any other does.
+    """Wraps a jnn model as a trainable `nnx.Module` that computes `model.apply(params, x)`.
 
     After `module.train()`, dropout is on, and `BatchNorm` uses each batch's statistics and updates
     its own, which are `nnx.BatchStat`s. Gradients follow surrogates and your own backwards.
 
     Args:
         model: Any layer.
-        params: Its parameters, from `init` or from a run.
+        params: The model's parameters, from `model.init` or `run.params`.
         rngs: The source of dropout's keys; by default `nnx.Rngs(0)`.
 
     Returns:
-        The module. Its `params` are the parameters as they stand, in jnn's form.
+        The module. Its `params` property gives the current parameters as a jnn pytree.
 
     >>> import jnn
     >>> module = to_flax(jnn.Dropout(0.5), {})
@@ -130,9 +130,9 @@ class FlaxModel(Layer):
     shapes: tuple[tuple[Path, jax.ShapeDtypeStruct], ...]
     """Its parameters and running statistics, by their paths in jnn's tree."""
     keys: tuple[Path, ...]
-    """Where the module keeps random keys."""
+    """The paths of the module's `RngKey` variables."""
     counts: tuple[Path, ...]
-    """Where it counts the uses of those keys."""
+    """The paths of its `RngCount` variables."""
 
     def init(self, key: jax.Array, x: Any) -> Params:
         if self.build is None:
@@ -148,16 +148,16 @@ class FlaxModel(Layer):
     def forward(self, params: Params, x: Any, context: Context) -> tuple[Any, list]:
         module = self._module(params, context)
         with recording_into(None):  # a part from `to_flax` reports through its BatchStats
-            outputs = _called(module, x, context)
+            outputs = _call_module(module, x, context)
         new: dict[Path, Params] = {}
         if context.uses_batch_statistics:
             for (*owner, name), variable in nnx.to_flat_state(nnx.state(module, nnx.BatchStat)):
                 new.setdefault((*owner, STATISTICS), {})[str(name)] = variable[...]
-        return outputs, [report_statistics(_at(params, path), new[path]) for path in new]
+        return outputs, [report_statistics(_get_path(params, path), new[path]) for path in new]
 
     def _module(self, params: Params, context: Context) -> Any:
         key = jax.random.key(0) if context.key is None else context.key
-        state = {_in_module(path): _at(params, path) for path, _ in self.shapes}
+        state = {_path_in_module(path): _get_path(params, path) for path, _ in self.shapes}
         state |= {path: jax.random.fold_in(key, i) for i, path in enumerate(self.keys)}
         state |= {path: jnp.zeros((), jnp.uint32) for path in self.counts}
         graph = self.testing_graph if context.key is None else self.training_graph
@@ -171,12 +171,12 @@ class FlaxModel(Layer):
         return f"FlaxModel({len(self.shapes)} arrays)"
 
 
-def _called(module: Any, x: Any, context: Context) -> Any:
+def _call_module(module: Any, x: Any, context: Context) -> Any:
     takes_lengths = "seq_lengths" in inspect.signature(module).parameters
     mask = sequence_mask(context, x) if takes_lengths else None
     if mask is None:
         return module(x)
-    # Flax knows only padding at the end. Any other must not pass for a good result.
+    # Flax supports padding only at the end, so any other mask gives NaN.
     ends_padded = (mask[:, :-1] >= mask[:, 1:]).all()
     outputs = module(x, seq_lengths=mask.sum(1))
     return jax.tree.map(lambda a: jnp.where(ends_padded, a, jnp.nan), outputs)
@@ -186,12 +186,12 @@ class _BlankFlaxModel(FlaxModel):
     name = "flax_model"
 
     def init(self, key: jax.Array, x: Any) -> Params:
-        zeros = {_named(path): jnp.zeros(like.shape, like.dtype) for path, like in self.shapes}
+        zeros = {_as_strings(path): jnp.zeros(like.shape, like.dtype) for path, like in self.shapes}
         return nnx.traversals.unflatten_mapping(zeros)
 
 
 def from_flax(module: nnx.Module | Callable[[nnx.Rngs], nnx.Module]) -> tuple[FlaxModel, Params]:
-    """A jnn model from an NNX module.
+    """Wraps an NNX module as a jnn model, for `fit`, `sweep` and the gradient tools.
 
     With a key in the context, as in `fit`, the module runs as it was given, and draws its random
     numbers from that key. Without one it runs as after `module.eval()`. Its `nnx.BatchStat`s
@@ -202,7 +202,7 @@ def from_flax(module: nnx.Module | Callable[[nnx.Rngs], nnx.Module]) -> tuple[Fl
             model's `init` draw new parameters.
 
     Returns:
-        The model, and the module's parameters.
+        `(model, params)`, where `params` holds the module's current values.
 
     >>> model, params = from_flax(nnx.RNN(nnx.GRUCell(2, 3, rngs=nnx.Rngs(0))))
     >>> model.apply(params, jnp.ones((4, 5, 2))).shape
@@ -213,8 +213,9 @@ def from_flax(module: nnx.Module | Callable[[nnx.Rngs], nnx.Module]) -> tuple[Fl
     graph, _, *states = nnx.split(instance, _CARRIED, nnx.RngKey, nnx.RngCount, ...)
     keys, counts, others = (dict(nnx.to_flat_state(state)) for state in states)
     for path, variable in (others | {p: key for p, key in keys.items() if key.shape}).items():
+        name = "/".join(_as_strings(path))
         raise ValueError(
-            f"{'/'.join(_named(path))} is {type(variable).__name__}, state that jnn's pure models "
+            f"{name} is {type(variable).__name__}, state that jnn's pure models "
             "cannot carry; make it an nnx.BatchStat if training updates it, or else an nnx.Param"
         )
     testing = nnx.clone(instance)
@@ -226,31 +227,33 @@ def from_flax(module: nnx.Module | Callable[[nnx.Rngs], nnx.Module]) -> tuple[Fl
 
 
 def _params_of(module: Any) -> Params:
-    return nnx.traversals.unflatten_mapping({_named(p): a for p, a in _arrays_of(module).items()})
+    return nnx.traversals.unflatten_mapping(
+        {_as_strings(p): a for p, a in _arrays_of(module).items()}
+    )
 
 
 def _arrays_of(module: Any) -> dict[Path, jax.Array]:
-    """By their paths in jnn's tree, where statistics lie one level deeper."""
+    """Returns the module's arrays by their jnn paths, in which statistics are one level deeper."""
     arrays = {}
     for path, variable in nnx.to_flat_state(nnx.state(module, _CARRIED)):
-        name = "/".join(_named(path))
+        name = "/".join(_as_strings(path))
         if isinstance(variable, nnx.BatchStat):
             if not jnp.issubdtype(variable.dtype, jnp.floating):
                 raise ValueError(f"{name} is a statistic of {variable.dtype}; make it a float")
             path = (*path[:-1], STATISTICS, path[-1])
-        elif path != _in_module(path):
+        elif path != _path_in_module(path):
             raise ValueError(f"{name} would pass for a running statistic; rename {STATISTICS}")
         arrays[path] = variable[...]
     return arrays
 
 
-def _in_module(path: Path) -> Path:
+def _path_in_module(path: Path) -> Path:
     return path[:-2] + path[-1:] if path[-2:-1] == (STATISTICS,) else path
 
 
-def _at(params: Params, path: Path) -> Any:
-    return functools.reduce(operator.getitem, _named(path), params)
+def _get_path(params: Params, path: Path) -> Any:
+    return functools.reduce(operator.getitem, _as_strings(path), params)
 
 
-def _named(path: Path) -> tuple[str, ...]:
+def _as_strings(path: Path) -> tuple[str, ...]:
     return tuple(map(str, path))

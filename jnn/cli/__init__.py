@@ -61,22 +61,22 @@ def main(arguments: list[str] | None = None) -> int:
     ) as error:
         return _fail(str(error) or type(error).__name__, status=1)
     except RuntimeError as error:
-        if "out of memory" not in str(error).lower():  # XLA's, for what no estimate foresaw
+        if "out of memory" not in str(error).lower():  # XLA's, if no estimate caught it first
             raise
         return _fail(str(error), status=1)
 
 
 def run() -> int:
-    """The installed command: `main`, with compiled code kept from one call to the next."""
+    """The installed command: `main`, with a persistent cache of compiled code."""
     with contextlib.suppress(OSError):  # without a cache it is only slower
         (folder := cache_folder() / "compiled").mkdir(0o700, parents=True, exist_ok=True)
         if os.access(folder, os.W_OK):
             os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(folder))
             os.environ.setdefault("JAX_COMPILATION_CACHE_MAX_SIZE", str(2**28))
             os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
-    # XLA logs a false alarm for each program that it loads from there (jax issue 38445), and
-    # libraries report their downloads and font caches. What fails still raises an exception.
-    if os.environ.get("TF_CPP_MIN_LOG_LEVEL") != "0":  # a parent that imports JAX hands down a 1
+    # On some Intel CPUs, XLA logs a false error for each cached program (jax issue 38445).
+    # Libraries also log downloads and font caches. Real failures still raise exceptions.
+    if os.environ.get("TF_CPP_MIN_LOG_LEVEL") != "0":  # JAX in a parent process sets it to 1
         os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
     logging.disable(logging.WARNING)
     if isinstance(sys.stdout, io.TextIOWrapper):

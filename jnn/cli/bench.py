@@ -10,7 +10,7 @@ import typer
 
 import jnn
 from jnn.cli.models import Shape, model_and_input
-from jnn.cli.options import AsJson, Out
+from jnn.cli.options import AsJson, Out, require_unused
 
 
 def _size(meaning: str) -> Any:
@@ -30,20 +30,21 @@ def bench(
         str | None, typer.Option(metavar="NAME", help="cpu, gpu, tpu, or one such as gpu:1.")
     ] = None,
     precision: Annotated[
-        str, typer.Option(metavar="NAME", help="float32, tensorfloat32, bfloat16 or float64.")
-    ] = "float32",
+        str | None,
+        typer.Option(metavar="NAME", help="float32 (default), tensorfloat32, bfloat16, float64."),
+    ] = None,
     engine: Annotated[
         list[str] | None,
         typer.Option(metavar="NAME", help="For the Hopfield jobs: simd, blocked, scan or all."),
     ] = None,
-    units: Annotated[int | None, _size("Of the Hopfield net: 4096.")] = None,
-    patterns: Annotated[int | None, _size("Stored in it: 200.")] = None,
+    units: Annotated[int | None, _size("Units of the Hopfield net: 4096.")] = None,
+    patterns: Annotated[int | None, _size("Stored patterns: 200.")] = None,
     cues: Annotated[int | None, _size("Cues, chains and restarts: 512.")] = None,
-    sweeps: Annotated[int | None, _size("Of sampling, annealing and, at most, recall: 20.")] = None,
-    width: Annotated[int | None, _size("Of the MLP's hidden layers: 512.")] = None,
+    sweeps: Annotated[int | None, _size("Sweeps; for recall, the maximum: 20.")] = None,
+    width: Annotated[int | None, _size("Units in each hidden layer: 512.")] = None,
     depth: Annotated[int | None, _size("Hidden layers: 2.")] = None,
     batch: Annotated[int | None, _size("Examples in a batch: 256.")] = None,
-    steps: Annotated[int | None, _size("Of training: 20.")] = None,
+    steps: Annotated[int | None, _size("Training steps: 20.")] = None,
     repeats: Annotated[int | None, _size("Timed calls; by default a second's worth.")] = None,
     compare: Annotated[
         tuple[Path, Path] | None,
@@ -61,11 +62,17 @@ def bench(
 
     import numpy as np
 
+    from jnn.bench.jobs import WITH_ENGINES
     from jnn.cli.results import Results
 
+    of_hopfield = {"units": units, "patterns": patterns, "cues": cues, "sweeps": sweeps}
+    of_networks = {"width": width, "depth": depth, "batch": batch, "steps": steps}
     if compare:
         if jobs:
             raise ValueError("--compare runs nothing, so leave out the jobs")
+        others = {"shape": shape, "device": device, "engine": engine, "precision": precision}
+        purpose = "running jobs, which --compare does not"
+        require_unused(purpose, repeats=repeats, **others, **of_hopfield, **of_networks)
         both = [_named_after(path) for path in compare]
         table = jnn.bench.compare(*both)
         with Results(out, "bench --compare", ["comparison.png"], compare).writing() as draft:
@@ -74,8 +81,7 @@ def bench(
         print(json.dumps(rows) if as_json else f"{table}\nWrote {out / 'comparison.png'}")
         return
 
-    given = {"units": units, "patterns": patterns, "cues": cues, "sweeps": sweeps}
-    given |= {"width": width, "depth": depth, "batch": batch, "steps": steps}
+    given = of_hopfield | of_networks
     sizes = jnn.bench.Sizes(**{name: size for name, size in given.items() if size})
     if shape and not any(":" in job for job in jobs or []):
         raise ValueError("--shape is for a model of your own, which you name as file.py:name")
@@ -87,9 +93,17 @@ def bench(
 
     chosen = _device(device)
     names = [own(job) if ":" in job else job.lower() for job in jobs or jnn.bench.JOBS]
+    built_in = {name for name in names if isinstance(name, str)}
+    if built_in <= jnn.bench.JOBS.keys():  # or else the unknown name is the first thing to report
+        if built_in.isdisjoint(WITH_ENGINES):
+            require_unused(", ".join(WITH_ENGINES), engine=engine, **of_hopfield)
+        if built_in.issubset(WITH_ENGINES):
+            require_unused("the built-in network jobs", width=width, depth=depth, steps=steps)
+        if all(name in WITH_ENGINES for name in jobs or [""]):
+            require_unused("network jobs and your own model", batch=batch)
     results = Results(out, "bench", ["bench.json", "bench.png"])
     engines = [name.lower() for name in engine or ["auto"]]
-    found = jnn.bench.run(names, sizes, precision.lower(), chosen, repeats, engines)
+    found = jnn.bench.run(names, sizes, (precision or "float32").lower(), chosen, repeats, engines)
     with results.writing() as draft:
         (draft / "bench.json").write_text(found.to_json(), encoding="utf-8")
         jnn.plot.bench(found).savefig(draft / "bench.png")
@@ -97,7 +111,7 @@ def bench(
 
 
 def _named_after(path: Path) -> Any:
-    """Two runs on one machine are told apart by their files."""
+    """Reads results and labels them with their path, to tell apart two runs on one machine."""
     found = jnn.bench.read(path)
     return dataclasses.replace(found, machine=f"{path} ({found.machine})")
 

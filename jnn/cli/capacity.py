@@ -1,4 +1,4 @@
-"""`jnn capacity`: how much a net holds, measured and by theory."""
+"""`jnn capacity`: storage capacity, measured and compared with theory."""
 
 import json
 import math
@@ -13,15 +13,15 @@ from jnn.cli.options import AsJson, Out, Seed, numbers
 
 
 def capacity(
-    units: Annotated[int, typer.Option(min=2, metavar="N")] = 500,
+    units: Annotated[int, typer.Option(min=2, metavar="N", help="The number of units.")] = 500,
     rule: KindOption = Kind.HEBB,
     loads: Annotated[
         str | None, typer.Option(help="P/N, as 0.05,0.1,0.2; by default around the rule's limit.")
     ] = None,
-    noise: Annotated[float, typer.Option(min=0, max=1, help="The share of units to flip.")] = 0.0,
-    temperature: Annotated[float, typer.Option(min=0)] = 0.0,
+    noise: Annotated[float, typer.Option(min=0, max=1, help="The fraction of units to flip.")] = 0.0,
+    temperature: Annotated[float, typer.Option(min=0, help="0 is deterministic recall.")] = 0.0,
     sets: Annotated[int, typer.Option(min=1, help="Independent sets of random patterns.")] = 4,
-    cues: Annotated[int, typer.Option(min=1, help="For each set and load.")] = 32,
+    cues: Annotated[int, typer.Option(min=1, help="Cues for each set and load.")] = 32,
     degree: Degree = None,
     margin: Margin = None,
     beta: Beta = None,
@@ -29,7 +29,7 @@ def capacity(
     out: Out = Path("results/capacity"),
     as_json: AsJson = False,
 ) -> None:
-    """Measure recall against load, with the theory laid over it."""
+    """Measure recall against the load P/N, and compare it with theory."""
     import jax
     import numpy as np
 
@@ -37,7 +37,7 @@ def capacity(
 
     theory = jnn.hopfield.theory
     build = builder(rule, degree=degree, margin=margin, beta=beta)
-    # The limit that theory gives, if it gives one, and how far past it to look.
+    # The theoretical capacity, if there is one, and the multiple of it up to which to measure.
     limit, reach = {
         Kind.HEBB: (theory.critical_load(temperature), 1.8),
         Kind.BIASED: (theory.critical_load(temperature), 1.8),
@@ -58,7 +58,7 @@ def capacity(
     curve = rule is Kind.HEBB
     limit = limit if curve or rule is Kind.BIASED or not temperature else None
     with results.writing() as draft:
-        figure = jnn.plot.capacity({f"{rule}, N = {units}": found}, curve, limit)
+        figure = jnn.plot.capacity({f"{rule}, N = {units}": found}, curve, None if curve else limit)
         figure.savefig(draft / "capacity.png")
     if as_json:
         facts = {

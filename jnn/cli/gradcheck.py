@@ -21,7 +21,7 @@ def gradcheck(
     batch: Annotated[int | None, typer.Option(min=1, help="Examples: 8, or 1 for alexnet.")] = None,
     seed: Seed = 0,
     plot: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Draw each layer's signals there.")
+        Path | None, typer.Option(metavar="FILE", help="Save a plot of each layer's signals.")
     ] = None,
     as_json: AsJson = False,
 ) -> None:
@@ -45,8 +45,6 @@ def gradcheck(
     report = jnn.check_backprop(*problem, context=context, seed=seed)
     has_both_methods = report.ok and not report.without_backward
     comparison = jnn.compare_methods(*problem, context=context) if has_both_methods else None
-    if plot:
-        jnn.plot.signals(jnn.signals(*problem, context=context)).savefig(plot)
 
     if as_json:
         names = "ok failures undecided culprit summary precision resolution without_backward"
@@ -57,4 +55,6 @@ def gradcheck(
         print(json.dumps(facts))
     else:
         print(report, *([comparison] if comparison else []), sep="\n\n")
+    if plot:  # last, since a missing backward makes this fail but leaves the report valid
+        jnn.plot.signals(jnn.signals(*problem, context=context)).savefig(plot)
     raise typer.Exit(0 if report.ok else 1)

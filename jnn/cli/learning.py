@@ -17,13 +17,13 @@ from jnn.data.features import TableEncoder, table_encoder
 from jnn.data.predictor import pixel_range
 from jnn.equilibrium import Equilibrium
 from jnn.methods.base import Method
-from jnn.methods.linear_layers import is_linear_layer
 
 NETWORKS = ("mlp", "cnn", "lenet5")
 _PRIOR_PRECISION = 50
 
 
 class Settings(NamedTuple):
+    """The options of `jnn train` that concern the model."""
     model: str
     seed: int
     checkpoint: Path
@@ -48,6 +48,7 @@ class Settings(NamedTuple):
 
 
 class Outcome(NamedTuple):
+    """The trained predictor, and its predictions on the held-out examples."""
     predictor: Predictor
     trained_on: int
     truth: np.ndarray
@@ -88,7 +89,7 @@ def learn(found: Labelled, held_out: float, settings: Settings) -> Outcome:
 
 
 def _table_scale(x: np.ndarray, encoder: TableEncoder) -> Standardizer:
-    """Indicators are only centred: divided by its deviation, a rare one would outweigh the rest."""
+    """Standardises a table. One-hot columns are only centred, or rare ones would dominate."""
     means = np.nansum(x, 0) / np.maximum(1, np.isfinite(x).sum(0))
     fitted = jnn.data.standardizer(np.where(np.isnan(x), means, x))
     return dataclasses.replace(fitted, scale=np.where(encoder.is_indicator, 1, fitted.scale))
@@ -106,23 +107,22 @@ def _classic(x: np.ndarray, y: np.ndarray, classes: int | None, settings: Settin
 
 
 def _network(x: np.ndarray, y: np.ndarray, classes: int | None, settings: Settings) -> jnn.Run:
-    # A little data needs small batches and many epochs to make enough steps.
+    # A small data set needs small batches and many epochs to take enough steps.
     is_small = len(x) <= 5000
     batch_size = settings.batch_size or (32 if is_small else 128)
     epochs = settings.epochs or int(np.clip(3000 * batch_size // len(x), 20, 300))
     options: dict[str, Any] = {"metrics": ["accuracy"] if classes else []}
     l2 = settings.l2 or 0.0
     if settings.l2 is None and settings.model == "mlp" and is_small:
-        # A Gaussian prior on the weights. A few dozen validation rows cannot tell when to stop.
+        # Use a Gaussian prior on the weights, since early stopping is too noisy on so few rows.
         targets = y[:, None] == np.arange(classes) if classes else y[:, None]
         l2 = _PRIOR_PRECISION * noise_variance(x, targets) / len(x)
     elif len(x) >= 200:
         (x, y), validation = jnn.data.split(x, y, 0.1, settings.seed, stratify=bool(classes))
         options |= {"validation": validation, "patience": max(5, epochs // 5)}
     steps = epochs * -(-len(x) // batch_size)
-    model = _model(settings, classes or 1)
     return jnn.fit(
-        model,
+        _model(settings, classes or 1),
         jnn.losses.softmax_cross_entropy if classes else jnn.losses.squared_error,
         optax.adam(optax.cosine_decay_schedule(settings.learning_rate, steps, alpha=0.02)),
         x,
@@ -131,20 +131,17 @@ def _network(x: np.ndarray, y: np.ndarray, classes: int | None, settings: Settin
         epochs=epochs,
         batch_size=batch_size,
         l2=l2,
-        method=_method(settings.method, model),
+        method=_method(settings.method),
         checkpoint=settings.checkpoint,
         **options,
     )
 
 
-def _method(name: str, model: jnn.Layer) -> str | Method:
+def _method(name: str) -> str | Method:
     if name in ("autodiff", "manual"):
         return name
     if name == "forward-gradient":  # one direction is too noisy for any but the smallest net
         return methods.ForwardGradient(directions=16)
-    if name == "predictive-coding":  # the error crosses one connection a step
-        depth = sum(map(is_linear_layer, model.all_layers()))
-        return methods.PredictiveCoding(steps=max(20, 4 * depth))
     return getattr(methods, name.title().replace("-", ""))()
 
 
@@ -156,7 +153,7 @@ def _model(settings: Settings, outputs: int) -> jnn.Layer:
     g = jnn.Tanh() if settings.method.endswith("feedback-alignment") else jnn.ReLU()
     if settings.model == "mlp":
         *hidden, last = jnn.mlp([*widths, outputs], g).layers
-        dropout = [jnn.Dropout(0.2)] if outputs > 1 else []  # to a regression it only adds noise
+        dropout = [jnn.Dropout(0.2)] if outputs > 1 else []  # it hurts regression
         return jnn.Sequential(*hidden[:2], *dropout, *hidden[2:], last)
     if settings.model == "lenet5":
         return jnn.lenet5(outputs, g)

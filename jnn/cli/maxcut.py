@@ -1,4 +1,4 @@
-"""`jnn maxcut`: cut a graph in two by annealing."""
+"""`jnn maxcut`: Max-Cut by simulated annealing."""
 
 import json
 import math
@@ -15,16 +15,16 @@ _RESTARTS_PER_CALL = 64
 
 def maxcut(
     file: Annotated[Path, typer.Argument(help="A G-set, DIMACS or Matrix Market graph.")],
-    restarts: Annotated[int, typer.Option(min=1, max=10**6)] = 64,
-    sweeps: Annotated[int, typer.Option(min=1, max=10**8)] = 1000,
+    restarts: Annotated[int, typer.Option(min=1, max=10**6, help="Independent annealing runs.")] = 64,
+    sweeps: Annotated[int, typer.Option(min=1, max=10**8, help="Sweeps in each run.")] = 1000,
     target: Annotated[
-        float | None, typer.Option(help="A cut, such as the best known, to time the search by.")
+        float | None, typer.Option(help="Report the sweeps needed to reach this cut weight.")
     ] = None,
     seed: Seed = 0,
     out: Out = Path("results/maxcut"),
     as_json: AsJson = False,
 ) -> None:
-    """Find a heavy cut of a weighted graph by simulated annealing."""
+    """Search for the maximum cut of a weighted graph by simulated annealing."""
     import jax
     import numpy as np
 

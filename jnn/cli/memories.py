@@ -55,7 +55,7 @@ _USED_BY = {
 
 
 def builder(kind: Kind, **given: Any) -> Any:
-    """A function from patterns to a net of this kind. Options that are None were not given."""
+    """Returns a function from patterns to a net of this kind. Options that are None are unset."""
     options = {name: value for name, value in given.items() if value is not None}
     for name in options:
         if kind not in _USED_BY[name]:

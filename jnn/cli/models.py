@@ -35,7 +35,7 @@ NAMED = {
 def model_and_input(
     name: str, shape: str | None, batch: int | None, usual_batch: int, rng: Any
 ) -> tuple[jnn.Layer, Any, jnn.Context | None]:
-    """The model, its own input or else a random one, and its context."""
+    """Returns (model, x, context). x is random, unless the user's file supplies it."""
     if name.lower() in NAMED:
         build, usual_shape = NAMED[name.lower()]
         found, shape = build(), shape or usual_shape

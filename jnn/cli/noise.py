@@ -1,4 +1,4 @@
-"""How noisy a target is, which sets a network's default penalty."""
+"""Estimating a target's noise variance, which sets a network's default L2 penalty."""
 
 import numpy as np
 

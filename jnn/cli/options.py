@@ -19,7 +19,7 @@ ImageSize = Annotated[
     str | None, typer.Option(metavar="WxH", help="Resize every picture: 64x48, or 32 for 32x32.")
 ]
 MOST_PIXELS = 2**20
-"""Of a picture that is used at its own size."""
+"""The largest picture that is accepted without `--size`."""
 
 
 class Mark(StrEnum):
@@ -31,7 +31,7 @@ Header = Annotated[
     bool | None,
     typer.Option("--header/--no-header", help="Whether a table's first row names its columns."),
 ]
-Decimal = Annotated[Mark | None, typer.Option(help="The decimal mark; by default the cells say.")]
+Decimal = Annotated[Mark | None, typer.Option(help="The decimal mark; by default it is inferred.")]
 Missing = Annotated[
     list[str] | None,
     typer.Option(
@@ -48,7 +48,7 @@ class TableOptions(NamedTuple):
     sheet: str | None
 
     def for_reading(self) -> dict[str, Any]:
-        """As `read_table` takes them."""
+        """Returns the keyword arguments for `read_table`."""
         decimal = self.decimal and ("." if self.decimal is Mark.POINT else ",")
         missing = {"missing": self.missing} if self.missing else {}
         return {"header": self.header, "decimal": decimal, "sheet": self.sheet} | missing
@@ -63,6 +63,7 @@ def require_unused(purpose: str, **options: object) -> None:
 
 @contextmanager
 def suggesting_resize() -> Iterator[None]:
+    """Adds a hint about `--size` to an error about picture sizes."""
     from jnn.data.images import SizeError
 
     try:
@@ -72,7 +73,7 @@ def suggesting_resize() -> Iterator[None]:
 
 
 def dimensions(option: str, text: str) -> tuple[int, ...]:
-    """The numbers in `28x28x1`."""
+    """Parses a shape such as `28x28x1`."""
     if not re.fullmatch(r"[1-9][0-9]*([x×,][1-9][0-9]*)*", text.lower()):
         raise ValueError(f"{option} must be positive whole numbers such as 28x28, not {text!r}")
     return tuple(map(int, re.findall("[0-9]+", text)))

@@ -1,4 +1,4 @@
-"""Pictures as the states of a memory, from −1 for black to +1 for white, and back."""
+"""Converting pictures to Hopfield states, from −1 for black to +1 for white, and back."""
 
 import math
 from pathlib import Path
@@ -17,9 +17,9 @@ from jnn.plot.style import as_picture
 class Task(NamedTuple):
     stored: np.ndarray
     cues: np.ndarray
-    """Before any noise. By default they are the patterns."""
+    """The cues before noise is added. By default they are the stored patterns."""
     names: list[str]
-    """Of the cues."""
+    """The cues' names."""
     notes: list[str]
 
 
@@ -56,7 +56,7 @@ def _read(path: Path, size: str | None, limit: int | None, backdrop: float | Non
 
 
 def _binary(pictures: np.ndarray) -> np.ndarray:
-    """Each cut halfway between its own darkest and lightest pixel."""
+    """Thresholds each picture halfway between its own darkest and lightest pixel."""
     levels = grey(pictures)
     pixels = tuple(range(1, levels.ndim))
     low, high = levels.min(pixels, keepdims=True), levels.max(pixels, keepdims=True)
@@ -65,7 +65,7 @@ def _binary(pictures: np.ndarray) -> np.ndarray:
 
 
 def _graded(values: np.ndarray, patterns: np.ndarray) -> np.ndarray:
-    """Black and white are 0 and 1, or else 0 and 255, or else the patterns' extremes."""
+    """Scales to [−1, 1] from [0, 1], from [0, 255], or else from the patterns' range."""
     least, most = patterns.min(), patterns.max()
     if least < 0 or most > 255:
         return 2 * (values - least) / (most - least or 1) - 1
@@ -76,7 +76,7 @@ def _graded(values: np.ndarray, patterns: np.ndarray) -> np.ndarray:
 def corrupt_cues(
     key: jax.Array, clean: np.ndarray, noise: float, hide: float, graded: bool
 ) -> tuple[np.ndarray, np.ndarray | None]:
-    """The cues, and if some of each is hidden, the mask of what is not."""
+    """Returns the noisy cues and, if part of each is hidden, the mask of the known pixels."""
     if graded:
         cues = clean + 2 * noise * np.asarray(jax.random.normal(key, clean.shape, np.float32))
     else:
@@ -85,12 +85,13 @@ def corrupt_cues(
         return cues, None
     known = np.zeros(clean.shape[1:], bool)
     known[: round((1 - hide) * len(known))] = True
-    if not graded:  # an even black would count as evidence for dark patterns
+    if not graded:  # uniform black would count as evidence for dark patterns
         return np.where(known, cues, hopfield.corrupt(key, np.ones_like(cues), 0.5)), known
     return np.where(known, cues, np.float32(0)), known
 
 
 def nearest(stored: np.ndarray, states: np.ndarray) -> np.ndarray:
+    """Returns the stored pattern that is closest to each state."""
     rows = stored.reshape(len(stored), -1)
     halves = 0.5 * (rows**2).sum(1)
     groups = np.array_split(states.reshape(len(states), -1), -(-len(states) // 256))
@@ -98,7 +99,7 @@ def nearest(stored: np.ndarray, states: np.ndarray) -> np.ndarray:
 
 
 def file_names(names: list[str]) -> list[str]:
-    """Where each recalled picture goes, within the folder of results."""
+    """Returns the path of each recalled picture, relative to the results folder."""
     stems = [Path(name).with_suffix("").as_posix().replace("/", "_") for name in names]
     if len({stem.casefold() for stem in stems}) < len(stems):  # such as a.png beside a.jpg
         stems = [f"{number}_{stem}" for number, stem in enumerate(stems)]

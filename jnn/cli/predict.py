@@ -58,7 +58,7 @@ def predict(
 
 
 def _cell(value: str | float) -> str:
-    """On its way to a file, text that a spreadsheet would run gets an apostrophe in front."""
+    """Formats a value. In a file, text that a spreadsheet would run gets a leading apostrophe."""
     if not isinstance(value, str):
         return f"{value:.7g}" if abs(value) < 1e6 else f"{value:.15g}"
     is_formula = re.match(r"[=@]|[-+](?![\d.]*(e[-+]?\d+)?$)", value)

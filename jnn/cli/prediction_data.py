@@ -1,4 +1,4 @@
-"""What `jnn predict` accepts as DATA, read as the model's training data was."""
+"""Reading the DATA argument of `jnn predict`, in the same way as the training data."""
 
 import dataclasses
 from pathlib import Path
@@ -51,13 +51,13 @@ def _table(file: File, encoder: TableEncoder, target: str, options: TableOptions
         reading["header"] = False
     expected = list(encoder.categories) if encoder.has_header else []
     table = data.read_table(file, **reading, expected=expected)
-    if encoder.has_decimal_commas:  # so 1.200 can no longer be taken for granted
+    if encoder.has_decimal_commas:  # then 1.200 is ambiguous
         table = dataclasses.replace(table, usual_decimal=None)
     by_position = encoder.has_header is False or options.header is False
     if not (by_position and encoder.columns):
         return table
 
-    # Without names, only their number says which of the training file's columns these are.
+    # Without a header, the number of columns decides which of the training columns they are.
     features = [name for name in encoder.columns if name != target]
     layouts = {len(names): names for names in (encoder.categories, features, encoder.columns)}
     if len(table.cells) not in layouts:

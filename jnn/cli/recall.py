@@ -31,18 +31,18 @@ def recall(
         typer.Option(
             min=0,
             max=1,
-            help="The share of pixels to flip or, for modern, the deviation of Gaussian noise as "
-            "a share of black to white: 0.2, or 0 with --cues or --hide.",
+            help="The fraction of pixels to flip or, for modern, the standard deviation of Gaussian "
+            "noise relative to the pixel range: 0.2, or 0 with --cues or --hide.",
         ),
     ] = None,
     hide: Annotated[
-        float, typer.Option(min=0, max=1, help="Blank this share from the bottom; clamp the rest.")
+        float, typer.Option(min=0, max=1, help="Hide this fraction from the bottom; clamp the rest.")
     ] = 0.0,
     limit: Annotated[
         int | None, typer.Option(min=1, metavar="P", help="Store only the first P patterns.")
     ] = None,
     rule: KindOption = Kind.PSEUDO_INVERSE,
-    update: Annotated[Update | None, typer.Option(case_sensitive=False)] = None,
+    update: Annotated[Update | None, typer.Option(case_sensitive=False, help="The update order.")] = None,
     degree: Degree = None,
     margin: Margin = None,
     beta: Beta = None,
@@ -91,7 +91,7 @@ def recall(
             parts.append(jax.device_get((result.states, result.converged)))
             advance(first + len(result.states), "")
     states, converged = map(np.concatenate, zip(*parts, strict=True))
-    # Nothing says which pattern a user's own cue is of, so any stored one counts.
+    # A user's own cue has no known target, so reaching any stored pattern counts.
     wanted = pictures.nearest(stored, states) if cues else stored
     counts = {
         "patterns": len(stored),

@@ -1,4 +1,4 @@
-"""What `jnn train` says before training and after it, and the figures that it writes."""
+"""What `jnn train` prints before and after training, and the files that it writes."""
 
 import csv
 from collections import Counter
@@ -17,7 +17,7 @@ _MOST_SHOWN = 40
 
 
 def data_facts(found: Labelled) -> dict[str, Any]:
-    """How the data was read."""
+    """Describes how the data was read, for `--json`."""
     return {
         "rows": len(found.y),
         "without_target": int(np.isnan(found.y).sum()),
@@ -30,6 +30,7 @@ def data_facts(found: Labelled) -> dict[str, Any]:
 
 
 def describe_data(found: Labelled) -> list[str]:
+    """Describes how the data was read, as lines of text."""
     task = "regression" if found.classes is None else f"{len(found.classes):,} classes"
     if isinstance(found.x, np.ndarray):
         shape = "x".join(map(str, found.x.shape[1:]))
@@ -39,7 +40,7 @@ def describe_data(found: Labelled) -> list[str]:
     lines = [f"Read {len(found.y):,} rows of {len(found.roles):,} columns{header}.", *found.notes]
     if without := np.isnan(found.y).sum():
         lines.append(f"Rows without a target, which are left out: {without:,}.")
-    # In a wide table, the whole columns of numbers are only counted.
+    # In a wide table, numeric columns without missing cells are only counted.
     is_wide = len(found.roles) > _MOST_SHOWN
     shown = [r for r in found.roles if not (is_wide and r[1:] == ("number", 0, ""))]
     rows = [
@@ -52,7 +53,7 @@ def describe_data(found: Labelled) -> list[str]:
 
 
 def held_out_score(outcome: Outcome) -> tuple[dict[str, Any], str]:
-    """The facts of a finished run, and its score in words."""
+    """Returns the results for `--json`, and the held-out score as text."""
     predictor, trained_on, truth, predicted = outcome
     facts: dict[str, Any] = {"trained_on": trained_on, "held_out": len(truth)}
     if isinstance(predictor.fitted, jnn.Run):

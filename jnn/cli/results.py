@@ -1,4 +1,4 @@
-"""The folder that a command writes to. It replaces its earlier files there, and no others."""
+"""A command's output folder. A run replaces that command's earlier files, and no others."""
 
 import contextlib
 import json
@@ -11,7 +11,7 @@ from jnn.data.outputs import LIST_NAME, Written, checksum, written_in
 
 
 class Results:
-    """Made before the work starts, so that a clash is refused before any time is spent."""
+    """An output folder. Create it before the work starts, so that a clash is refused early."""
 
     def __init__(
         self, folder: Path, command: str, names: Iterable[str], inputs: Iterable[Path | None] = ()
@@ -22,7 +22,7 @@ class Results:
         folder.mkdir(parents=True, exist_ok=True)
 
     def require_free(self, names: Iterable[str]) -> None:
-        """Refuses if writing these files, and removing the last run's, would lose anything."""
+        """Raises an error if writing these files would overwrite an input or a user's file."""
         names, written = list(names), written_in(self.folder)
         for name in [*names, *self._earlier(written)]:
             path = self.folder / name
@@ -39,7 +39,7 @@ class Results:
 
     @contextlib.contextmanager
     def writing(self) -> Iterator[Path]:
-        """A folder to write into. If all goes well, its files take the place of the last run's."""
+        """Yields a temporary folder, whose files replace the last run's if the block succeeds."""
         with tempfile.TemporaryDirectory(prefix=".jnn-", dir=self.folder) as temporary:
             yield (draft := Path(temporary))
             files = [path for path in draft.rglob("*") if path.is_file()]
@@ -65,7 +65,7 @@ class Results:
         return [name for name, entry in written.items() if entry.command == self.command]
 
     def _is_input(self, path: Path, given: Path) -> bool:
-        """Results within an input folder are not read, unless that folder lies among them."""
+        """Whether `path` is the input `given`, or lies in an input folder inside the results."""
         if not given.is_dir():
             return path.exists() and path.samefile(given)
         is_among_results = not self.folder.resolve().is_relative_to(given.resolve())

@@ -79,35 +79,35 @@ def train(
         ),
     ],
     target: Target = None,
-    model: Annotated[Model, typer.Option(case_sensitive=False)] = Model.MLP,
+    model: Annotated[Model, typer.Option(case_sensitive=False, help="The kind of model.")] = Model.MLP,
     task: Annotated[Task | None, typer.Option(help="By default, read from the target.")] = None,
     drop: Annotated[list[str] | None, _columns("A column to leave out")] = None,
-    keep: Annotated[list[str] | None, _columns("A column to use, even if it names rows")] = None,
-    categorical: Annotated[list[str] | None, _columns("A column of categories, as spelled")] = None,
+    keep: Annotated[list[str] | None, _columns("A column to use, even if it looks like an ID")] = None,
+    categorical: Annotated[list[str] | None, _columns("A column to treat as categorical")] = None,
     header: Header = None,
     decimal: Decimal = None,
     missing: Missing = None,
     sheet: Sheet = None,
     hidden: Annotated[str | None, typer.Option(help="Hidden widths, such as 256,128.")] = None,
     epochs: Annotated[
-        int | None, typer.Option(min=1, help="At most; by default from 20 to 300.")
+        int | None, typer.Option(min=1, help="The maximum; by default from 20 to 300.")
     ] = None,
     batch_size: Annotated[int | None, typer.Option(min=1, help="32, or 128 on large data.")] = None,
     learning_rate: Annotated[
-        float | None, typer.Option(min=0, help="Adam's, before its cosine decay: 0.001.")
+        float | None, typer.Option(min=0, help="Adam's initial rate, before cosine decay: 0.001.")
     ] = None,
     l2: Annotated[
-        float | None, typer.Option(min=0, help="The penalty on weights, for networks and linear.")
+        float | None, typer.Option(min=0, help="The L2 penalty, for networks and linear.")
     ] = None,
     c: Annotated[
-        float | None, typer.Option("--c", help="The cost of errors for logistic and SVMs: 1.")
+        float | None, typer.Option("--c", help="Inverse regularisation for logistic and SVMs: 1.")
     ] = None,
     method: Annotated[
         Method | None,
         typer.Option(metavar="NAME", help=f"How to find gradients: {', '.join(Method)}."),
     ] = None,
     held_out: Annotated[
-        float | None, typer.Option(min=0, max=1, help="The share to test on: 0.2.")
+        float | None, typer.Option(min=0, max=1, help="The fraction to test on: 0.2.")
     ] = None,
     folder: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Where the files of a named data set are.")
@@ -169,7 +169,7 @@ def train(
         print(f"jnn: interrupted{where}", file=sys.stderr)
         raise typer.Exit(130) from None
     except jnn.DivergedError as error:
-        checkpoint.unlink()  # it could only lead here again, and would stand in a retry's way
+        checkpoint.unlink()  # resuming would diverge again, and it would block a retry
         epoch = error.run.epochs + 1
         raise ValueError(
             f"the loss stopped being finite in epoch {epoch}; lower --learning-rate"

@@ -1,4 +1,4 @@
-"""What `jnn train` accepts as DATA."""
+"""Reading the DATA argument of `jnn train`."""
 
 import contextlib
 from collections.abc import Callable
@@ -27,7 +27,7 @@ _NAMES_OF_LABELS = ("label", "class")
 
 
 class Request(NamedTuple):
-    """What the user has said about the data."""
+    """The options of `jnn train` that concern the data."""
 
     target: str | None
     classify: bool | None
@@ -40,9 +40,10 @@ class Request(NamedTuple):
 
 
 class Labelled(NamedTuple):
+    """The examples and their targets."""
     x: np.ndarray | data.Columns
     y: np.ndarray
-    """Each example's class as a number from 0, or its value. NaN where it has none."""
+    """Each example's class index, or its regression target. NaN if it has none."""
     classes: np.ndarray | None
     target: str = "label"
     roles: tuple[Role, ...] = ()
@@ -157,7 +158,7 @@ def _from_arrays(x: np.ndarray, y: np.ndarray, classify: bool | None) -> Labelle
 
 
 def _are_classes(y: np.ndarray, many: bool) -> bool:
-    """A few whole numbers or, if there may be `many`, ones that count up from 0 or 1."""
+    """Whether `y` holds a few distinct integers or, with `many`, any run of them from 0 or 1."""
     y = y[~np.isnan(y)]
     values = np.unique(y)
     if not len(y) or (values % 1).any() or 2 * len(values) > len(y):
@@ -167,9 +168,9 @@ def _are_classes(y: np.ndarray, many: bool) -> bool:
 
 
 def _numbered(labels: np.ndarray, target: str) -> tuple[np.ndarray, np.ndarray]:
-    """The classes in order, and each example's as a number from 0, or NaN if it is empty."""
+    """Returns the sorted class names, and each example's class index, or NaN if it has none."""
     names = sorted(set(labels.tolist()) - {""})
-    with contextlib.suppress(ValueError):  # words stay in the alphabet's order
+    with contextlib.suppress(ValueError):  # numbers sort by value, and words alphabetically
         names = sorted(names, key=float)
     rows = np.count_nonzero(labels != "")
     if len(names) < 2 or 2 * len(names) > rows:
@@ -206,7 +207,7 @@ def x_and_y(file: File, target: str | None) -> tuple[np.ndarray, np.ndarray | No
 
 
 def _array_with_labels(file: File, target: str | None) -> tuple[np.ndarray, np.ndarray]:
-    """Labels from the file `target`, from an IDX file's twin, or from a matrix's last column."""
+    """Takes labels from the file `target`, a matching IDX file, or the matrix's last column."""
     x, path = read_array(file), file.path
     twin = path.with_name(path.name.replace("images", "labels").replace("idx3", "idx1"))
     if target or (twin != path and twin.exists()):
@@ -217,7 +218,7 @@ def _array_with_labels(file: File, target: str | None) -> tuple[np.ndarray, np.n
 
 
 def examples(file: File, x: np.ndarray) -> np.ndarray:
-    """Vectors, or images with channels."""
+    """Validates `x`, and gives it the shape (n, features) or (n, height, width, channels)."""
     x = np.asarray(real_array(str(file), x))
     require_finite(str(file), x)
     if x.ndim not in (1, 2, 3, 4) or not x.size:

@@ -1,4 +1,4 @@
-"""The one place where users' data becomes arrays, with no value changed on the way."""
+"""Converting users' data to arrays, without changing any value."""
 
 import numbers
 from typing import Any
@@ -13,12 +13,12 @@ _REAL_KINDS = frozenset("biuf")
 
 
 def is_concrete(*trees: Any) -> bool:
-    """Whether values can be read, which they cannot under `jit`, `vmap` or `grad`."""
+    """Whether no leaf is a tracer, as it would be under `jit`, `vmap` or `grad`."""
     return not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
 
 
 def namespace(*arrays: object) -> Any:
-    """`jax.numpy` if any is a JAX array, or else NumPy, in which nothing compiles."""
+    """Returns `jax.numpy` if any argument is a JAX array, and otherwise NumPy."""
     return jnp if any(isinstance(array, jax.Array) for array in arrays) else np
 
 
@@ -30,7 +30,7 @@ def real_array(name: str, value: Any, columns: ColumnNames = None) -> AnyArray:
         value: An array, nested lists, a Series, or a DataFrame whose columns may differ in dtype.
             Masked and missing entries become NaN.
         columns: The `column_names` of the data that a model was fitted on. A DataFrame is put
-            into that order, and refused if its columns are others.
+            into that order, and refused if its columns differ.
 
     >>> import pandas as pd
     >>> frame = pd.DataFrame({"ripe": [True], "height": [1.5]})
@@ -53,7 +53,7 @@ def real_array(name: str, value: Any, columns: ColumnNames = None) -> AnyArray:
         except ValueError as error:
             raise ValueError(f"{name} must be one array, but its rows differ in shape") from error
     if value.dtype == object and all(isinstance(v, numbers.Real | np.bool_) for v in value.flat):
-        value = value.astype(np.float64)  # as `to_numpy` gives floats beside booleans
+        value = value.astype(np.float64)  # `to_numpy` gives objects for floats and booleans
     is_real = getattr(value.dtype, "kind", None) in _REAL_KINDS
     if not is_real and not jnp.issubdtype(value.dtype, jnp.floating):
         raise TypeError(f"{name} must hold real numbers, not {value.dtype}")
@@ -115,7 +115,7 @@ def label_array(name: str, value: Any) -> np.ndarray:
 
 
 def _is_missing(item: Any) -> bool:
-    """None, NaN, NaT, or pandas' NA, whose comparisons are neither true nor false."""
+    """Whether `item` is None, NaN, NaT or pandas' NA, whose comparisons are not booleans."""
     same = item == item
     return item is None or not isinstance(same, bool | np.bool_) or not same
 
@@ -154,12 +154,12 @@ def column_names(value: Any) -> ColumnNames:
 
 
 def _is_frame(value: Any) -> bool:
-    # Asking isinstance would import pandas, which takes half a second.
+    # An isinstance check would import pandas, which takes half a second.
     return hasattr(value, "columns") and hasattr(value, "to_numpy")
 
 
 def _frame_values(name: str, frame: Any, wanted: ColumnNames) -> np.ndarray:
-    # pandas can take a column by position, which repeated names require; Polars has no repeats.
+    # Columns are taken by position, because pandas allows repeated names. Polars does not.
     series = [s for _, s in frame.items()] if hasattr(frame, "iloc") else list(frame)
     parts = [_series_values(column) for column in series]
     for label, part in zip(frame.columns, parts, strict=True):
@@ -170,12 +170,12 @@ def _frame_values(name: str, frame: Any, wanted: ColumnNames) -> np.ndarray:
             )
     found = column_names(frame)
     if wanted is not None and found is not None and found != wanted:
-        parts = [parts[i] for i in _places(name, found, wanted)]
+        parts = [parts[i] for i in _column_indices(name, found, wanted)]
     return np.stack(parts, 1) if parts else np.zeros((len(frame), 0))
 
 
-def _places(name: str, found: tuple[str, ...], wanted: tuple[str, ...]) -> list[int]:
-    """Where each of the `wanted` columns is among those `found`."""
+def _column_indices(name: str, found: tuple[str, ...], wanted: tuple[str, ...]) -> list[int]:
+    """Returns the index in `found` of each of the `wanted` column names."""
     places = {label: i for i, label in enumerate(found)}
     if missing := [label for label in wanted if label not in places]:
         raise ValueError(f"{name} lacks the column {missing[0]!r}, which the model was fitted on")

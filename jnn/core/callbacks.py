@@ -1,4 +1,4 @@
-"""Calling NumPy code from traced code, on a CPU alone."""
+"""Calling NumPy code from traced code, on a CPU."""
 
 import math
 from collections.abc import Callable
@@ -16,15 +16,19 @@ def numpy_callback(
     rows: Any = None,
     elsewhere: Callable[..., Any] | None = None,
 ) -> Any:
-    """`function(out, *shared, rows)`, which fills NumPy arrays shaped like `results`.
+    """Calls `function(out, *shared, rows)`, which fills the NumPy arrays in `out` in place.
 
     Args:
-        function: It must not call JAX. The leaves of its arguments are NumPy arrays.
-        results: A pytree of shapes and dtypes.
-        shared: Under `vmap` over any of these, `function` is called once for each.
-        rows: Arrays whose rows give the rows of the results, each on its own. A `vmap` over these
-            alone only adds rows to one call.
-        elsewhere: `elsewhere(*shared, rows)` takes the place of the callback on an accelerator.
+        function: It gets pytrees of NumPy arrays, and must not call JAX.
+        results: A pytree of shapes and dtypes, which describes `out`.
+        shared: Arguments without a batch axis. A `vmap` over any of these calls `function` once
+            for each mapped element.
+        rows: Arrays with a leading batch axis, whose rows are processed independently. A `vmap`
+            over only these is merged into the batch axis of a single call.
+        elsewhere: A JAX function of `(*shared, rows)`, which replaces the callback on accelerators.
+
+    Returns:
+        The filled `out`, as JAX arrays.
     """
     rank = len(jax.tree.leaves(results)[0].shape)
 
@@ -33,10 +37,10 @@ def numpy_callback(
         mapped = jax.tree.leaves(out)[0].shape[: jax.tree.leaves(out)[0].ndim - rank]
         depth = len(mapped)
 
-        def spread(array: np.ndarray) -> np.ndarray:
+        def broadcast(array: np.ndarray) -> np.ndarray:
             return np.broadcast_to(array, mapped + array.shape[depth:])
 
-        def joined(array: np.ndarray) -> np.ndarray:
+        def merge_batch_axes(array: np.ndarray) -> np.ndarray:
             return array.reshape(math.prod(array.shape[: depth + 1]), *array.shape[depth + 1 :])
 
         if not depth:
@@ -45,10 +49,10 @@ def numpy_callback(
             math.prod(a.shape[:depth]) == 1 for a in jax.tree.leaves(shared)
         ):
             shared = jax.tree.map(lambda array: array.reshape(array.shape[depth:]), shared)
-            rows = jax.tree.map(lambda array: joined(spread(array)), rows)
-            function(jax.tree.map(joined, out), *shared, rows)
+            rows = jax.tree.map(lambda array: merge_batch_axes(broadcast(array)), rows)
+            function(jax.tree.map(merge_batch_axes, out), *shared, rows)
         else:
-            everything = out, *jax.tree.map(spread, (*shared, rows))
+            everything = out, *jax.tree.map(broadcast, (*shared, rows))
             for index in np.ndindex(mapped):
                 function(*jax.tree.map(lambda array, i=index: array[(*i, ...)], everything))
 

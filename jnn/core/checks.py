@@ -15,14 +15,14 @@ from jnn.core.arrays import real_array as real_array
 
 
 def known_true(condition: Any) -> bool:
-    """Whether `condition` holds, counting a traced one as unknown."""
+    """Whether `condition` is concrete and true. A traced condition gives False."""
     return is_concrete(condition) and bool(condition)
 
 
 def host_or_traced(*arrays: Any) -> tuple[ModuleType, list[Any]]:
-    """NumPy and the arrays on the host or, if any is traced, `jax.numpy` and JAX arrays.
+    """Returns `(numpy, NumPy arrays)` or, if any array is traced, `(jax.numpy, JAX arrays)`.
 
-    One-off preparation is best done on the host, which has float64 and compiles nothing.
+    One-off preparation is best done in NumPy, which has float64 and compiles nothing.
     """
     xp = np if is_concrete(arrays) else jnp
     return xp, [xp.asarray(array) for array in arrays]
@@ -58,7 +58,7 @@ def require_positive(name: str, value: Any) -> None:
 
 
 def as_key(key: Any, purpose: str) -> jax.Array:
-    """One typed random key, from a typed or a raw one."""
+    """Returns a single typed PRNG key, given a typed or a legacy uint32 one."""
     if getattr(key, "dtype", None) == np.uint32 and key.ndim == 1:
         return jax.random.wrap_key_data(key)
     if isinstance(key, jax.Array) and jnp.issubdtype(key.dtype, jax.dtypes.prng_key):

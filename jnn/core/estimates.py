@@ -6,21 +6,24 @@ from typing import NamedTuple
 import numpy as np
 
 MIN_SERIES_LENGTH = 8
-"""A shorter series has no error."""
+"""The error of a shorter series is NaN."""
 _MAX_BINS = 512
 
 
 class Estimate(NamedTuple):
+    """A mean and its standard error, as arrays of the same shape."""
+
     mean: np.ndarray
     error: np.ndarray
     """The standard error; NaN where there was only one value."""
 
     def texts(self) -> list[str]:
+        """Formats each entry as `mean ± error`."""
         return list(map(_format_estimate, np.ravel(self.mean), np.ravel(self.error)))
 
 
 def _format_estimate(mean: float, error: float) -> str:
-    """With four digits, or as many as keep the rounding below the error."""
+    """Uses four significant digits, or more if the error is smaller than their rounding."""
     if np.isnan(mean) or np.isnan(error):
         return "-" if np.isnan(mean) else f"{mean:.4g}"
     digits = 4
@@ -30,7 +33,7 @@ def _format_estimate(mean: float, error: float) -> str:
 
 
 def mean_and_error(values: np.ndarray, axis: int) -> Estimate:
-    """Along `axis`, leaving NaN out."""
+    """Returns the mean and standard error of independent values along `axis`, ignoring NaN."""
     counts = np.isfinite(values).sum(axis, keepdims=True)
     with np.errstate(invalid="ignore", divide="ignore"):
         mean = np.nansum(values, axis, float, keepdims=True) / counts
@@ -41,10 +44,10 @@ def mean_and_error(values: np.ndarray, axis: int) -> Estimate:
 def jackknife_pseudovalues(
     function: Callable[..., dict[str, np.ndarray]], values: Sequence[np.ndarray]
 ) -> dict[str, np.ndarray]:
-    """The jackknife's pseudo-values, less a constant, for functions of some means.
+    """Returns the jackknife pseudo-values, up to a constant, of functions of several means.
 
-    `function` takes the mean over the last axis of each of `values`, and works entry by entry. The
-    error of each of its results is that of the mean of its pseudo-values.
+    `function` gets the mean over the last axis of each of `values`, and works elementwise. The
+    standard error of each of its results is that of the mean of its pseudo-values.
     """
     count = values[0].shape[-1]
     with np.errstate(invalid="ignore", divide="ignore"):
@@ -55,9 +58,9 @@ def jackknife_pseudovalues(
 
 
 def bin_means(series: np.ndarray) -> np.ndarray:
-    """The float64 means of an even number of equal bins of time, which is the last axis.
+    """Splits the last axis, time, into an even number of equal bins, and returns their means.
 
-    What is left over at the start is dropped.
+    The result is float64. Any remainder is dropped from the start of the series.
     """
     times = series.shape[-1]
     length = max(1, -(-times // _MAX_BINS))
@@ -67,12 +70,13 @@ def bin_means(series: np.ndarray) -> np.ndarray:
 
 
 def variance_of_mean(series: np.ndarray) -> Estimate:
-    """Of the mean of correlated series of shape (..., chains, times), over both of those axes.
+    """Estimates the variance of the overall mean of correlated series (..., chains, times).
 
-    It sums the autocovariance in pairs of lags until a pair is no longer positive (Geyer 1992).
-    Chains are cut in halves, and the variance between the halves' means is added at every lag, so
-    that chains which drift or disagree count as few samples (Vehtari et al. 2021). It is NaN
-    without a chain, or with too few times. Its own error is that of Madras and Sokal (1988).
+    The autocovariance is summed in pairs of lags until a pair is no longer positive, which is
+    Geyer's (1992) initial positive sequence. Chains are split in half, and the variance between
+    the halves' means is added at every lag, so chains that drift or disagree count as few samples
+    (Vehtari et al. 2021). The estimate's own error follows Madras and Sokal (1988). It is NaN if
+    there are no chains or too few times.
     """
     if not series.shape[-2] or series.shape[-1] < MIN_SERIES_LENGTH:
         return Estimate(*np.full((2, *series.shape[:-2]), np.nan))
@@ -93,12 +97,12 @@ def variance_of_mean(series: np.ndarray) -> Estimate:
 
 
 def mean_over_time(series: np.ndarray) -> Estimate:
-    """Of correlated series of shape (..., chains, times), over both of those axes."""
+    """Returns the overall mean of correlated series (..., chains, times), with its error."""
     return Estimate(series.mean((-2, -1), float), np.sqrt(variance_of_mean(series).mean))
 
 
 def integrated_autocorrelation_time(series: np.ndarray) -> Estimate:
-    """τ = ½ + Σ ρ(t) for series of shape (..., chains, times); NaN for one that never changes."""
+    """Returns τ = ½ + Σ ρ(t) for series (..., chains, times). It is NaN for a constant series."""
     variance, count = variance_of_mean(series), series.shape[-2] * series.shape[-1]
     if not count:
         return variance

@@ -1,4 +1,4 @@
-"""Where jnn keeps what it can fetch or make again."""
+"""The cache folder, for downloads and compiled code."""
 
 import os
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""A loop that ends early and that `jax.grad` can go through, which `lax.while_loop` cannot."""
+"""A while loop that, unlike `lax.while_loop`, supports reverse-mode differentiation."""
 
 import math
 from collections.abc import Callable
@@ -11,11 +11,12 @@ from jax.custom_batching import custom_vmap
 def bounded_while[State](
     cond: Callable[[State], Array], body: Callable[[State], State], state: State, max_steps: int
 ) -> State:
-    """Repeats `body` while any of the flags `goes_on(state)` is set: `most` times at most.
+    """Repeats `body` while any flag in `cond(state)` is set, for up to about `max_steps` steps.
 
-    It is √most groups of √most turns. Groups after the end are skipped whole, and a gradient
-    stores 2√most states. Under `vmap` it runs until all members have ended, so `body` must leave
-    alone whatever has no flag set.
+    The loop is two nested checkpointed scans of ⌈√max_steps⌉ steps each. Outer steps after the end
+    are skipped, and a gradient stores 2√max_steps states. It runs until all flags are clear, even
+    across `vmap`, so `body` must leave finished elements unchanged, and `cond` must enforce any
+    exact limit.
     """
     length = math.isqrt(max_steps - 1) + 1
 
@@ -31,7 +32,7 @@ def bounded_while[State](
 
 @custom_vmap
 def _any(flags: Array) -> Array:
-    """Over mapped axes too, since `vmap` would run both branches of a `cond` on a mapped flag."""
+    """`flags.any()`, over `vmap`'s axes too: a batched predicate makes `cond` run both branches."""
     return flags.any()
 
 

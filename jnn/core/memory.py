@@ -1,4 +1,4 @@
-"""Refusing at once a request that cannot fit in memory."""
+"""Estimating memory use, and refusing a request that cannot fit before it starts."""
 
 from pathlib import Path
 from typing import Any
@@ -22,13 +22,19 @@ def require_memory(needed: float, what: str, fix: str, on_host: bool = False) ->
 
 
 def bytes_of(tree: Any) -> int:
-    """Of the arrays in it, which need only have shapes."""
+    """Returns the total size of a pytree's arrays or `ShapeDtypeStruct`s."""
     arrays = (leaf for leaf in jax.tree.leaves(tree) if hasattr(leaf, "dtype"))
     return sum(leaf.size * leaf.dtype.itemsize for leaf in arrays)
 
 
+def program_bytes(compiled: jax.stages.Compiled) -> int:
+    """Returns the memory that a compiled program needs for intermediate values and results."""
+    sizes: Any = compiled.memory_analysis()
+    return sizes.temp_size_in_bytes + sizes.output_size_in_bytes
+
+
 def free_bytes(on_host: bool = False) -> int:
-    """On the default device or, for the host, within the limits of the machine and this process."""
+    """Returns the free memory of the default device, or of the host within process limits."""
     if not on_host and (device := device_of().memory_stats()) and "bytes_limit" in device:
         return device["bytes_limit"] - device["bytes_in_use"]
     process, room = psutil.Process(), [psutil.virtual_memory().available]

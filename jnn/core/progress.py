@@ -12,7 +12,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 def progress_bar(
     label: str, total: int, shown: bool | None = None
 ) -> Iterator[Callable[[int, str], None]]:
-    """Gives a function to call with the count done and a note."""
+    """Yields `update(done, note)`. `shown=None` shows the bar on a terminal or in a notebook."""
     console = Console(stderr=True, force_terminal=shown or None)
     if not (console.is_terminal or console.is_jupyter) or shown is False or jax.process_index():
         yield lambda done, note: None

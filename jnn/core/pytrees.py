@@ -28,8 +28,8 @@ class Record(Tagged):
 
 
 def _register(cls: Any) -> None:
-    # With register_dataclass, two classes of the same layout have equal structures, and one can
-    # be handed the other's compiled code.
+    # jax.tree_util.register_dataclass gives equal tree structures to two classes with the same
+    # fields, so one could get the other's compiled code.
     fields = dataclasses.fields(cls)
     fixed = [field.name for field in fields if field.metadata.get("static")]
     data = [field.name for field in fields if field.name not in fixed]
@@ -60,11 +60,12 @@ class Spec(Tagged):
     def __init_subclass__(cls, tag: str | None = None) -> None:
         super().__init_subclass__(tag=tag)
         dataclasses.dataclass(frozen=True, eq=False, repr=False, init=_has_new_fields(cls))(cls)
-        del cls.__setattr__, cls.__delattr__  # Spec's serve, and a second @dataclass is harmless
+        # Spec.__setattr__ has a clearer error, and a user's own @dataclass can then be applied.
+        del cls.__setattr__, cls.__delattr__
         jax.tree_util.register_static(cls)
 
     def __post_init__(self) -> None:
-        """Where a subclass checks its settings."""
+        """Subclasses validate their fields here."""
 
     def __setattr__(self, name: str, value: Any) -> None:
         raise dataclasses.FrozenInstanceError(
@@ -97,7 +98,7 @@ class Spec(Tagged):
 
 
 def _has_new_fields(cls: type) -> bool:
-    """If not, it keeps its parent's `__init__`, which may be hand-written."""
+    """A class without new fields keeps its parent's `__init__`, which may be hand-written."""
     return bool(inspect.get_annotations(cls))
 
 

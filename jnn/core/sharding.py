@@ -1,4 +1,4 @@
-"""Spreading work over the devices of a mesh, or else over the host's threads."""
+"""Data parallelism over the devices of a mesh, or else over host threads."""
 
 from collections.abc import Callable
 from functools import partial, wraps
@@ -17,7 +17,7 @@ _COST_PER_THREAD = 2**22
 
 
 def flat_mesh(mesh: Any) -> Mesh | None:
-    """The mesh's devices along one axis, whose sharding the compiler follows by itself."""
+    """Returns a mesh of the same devices with a single axis, which is sharded automatically."""
     if mesh is None:
         return None
     if not isinstance(mesh, Mesh) or mesh.empty:
@@ -28,7 +28,7 @@ def flat_mesh(mesh: Any) -> Mesh | None:
 
 
 def put_on_mesh(tree: Any, mesh: Mesh | None, split: bool = False) -> Any:
-    """`tree` on every device or, if `split`, with its first axis divided among them."""
+    """Replicates `tree` on every device or, if `split`, shards its first axis over them."""
     if mesh is None:
         return jax.device_put(tree) if is_concrete(tree) else tree
     sharding = NamedSharding(mesh, PartitionSpec(_AXIS) if split else PartitionSpec())
@@ -47,7 +47,7 @@ def put_on_mesh(tree: Any, mesh: Mesh | None, split: bool = False) -> Any:
 
 
 def _map_arrays(function: Callable[[Any], Any], tree: Any) -> Any:
-    """`jax.tree.map`, which hands over a random key as its numbers."""
+    """`jax.tree.map`, except that `function` gets each PRNG key as its uint32 data."""
 
     def one(leaf: Any) -> Any:
         if not (isinstance(leaf, jax.Array) and jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)):
@@ -59,9 +59,9 @@ def _map_arrays(function: Callable[[Any], Any], tree: Any) -> Any:
 
 
 def gather(tree: Any) -> Any:
-    """`tree` as ordinary arrays, whole in every process. All processes must call it together."""
+    """Returns `tree` as unsharded arrays in every process. All processes must call it together."""
 
-    def is_spread(leaf: Any) -> bool:
+    def is_sharded(leaf: Any) -> bool:
         return (
             isinstance(leaf, jax.Array)
             and is_concrete(leaf)
@@ -69,13 +69,13 @@ def gather(tree: Any) -> Any:
         )
 
     def whole(leaf: Any) -> Any:
-        if not is_spread(leaf):
+        if not is_sharded(leaf):
             return leaf
         if not (leaf.is_fully_addressable or leaf.is_fully_replicated):
             leaf = jax.device_put(leaf, NamedSharding(leaf.sharding.mesh, PartitionSpec()))
         return jax.device_put(np.asarray(leaf))
 
-    return _map_arrays(whole, tree) if any(map(is_spread, jax.tree.leaves(tree))) else tree
+    return _map_arrays(whole, tree) if any(map(is_sharded, jax.tree.leaves(tree))) else tree
 
 
 def broadcast_from_first_process(value: Any, mesh: Mesh | None) -> Any:
@@ -95,7 +95,7 @@ def _all_gather(value: Any, mesh: Mesh | None) -> list[Any]:
 
 
 def without_ambient_mesh[**P, T](function: Callable[P, T]) -> Callable[P, T]:
-    """For a function given `mesh=`, which a caller's `jax.set_mesh` or sharding would fight."""
+    """Makes a call with `mesh=` ignore the caller's `jax.set_mesh` and input shardings."""
 
     @wraps(function)
     def wrapped(*args: P.args, **kwargs: P.kwargs) -> T:
@@ -115,11 +115,21 @@ def map_rows(
     mesh: Mesh | None,
     row_cost: int,
 ) -> Any:
-    """The jitted `function(shared, rows, *options)`, which treats each row on its own.
+    """Computes `function(shared, rows, *options)` in parallel over the leading axis of `rows`.
 
-    Each device or host thread gets an equal share, so that one compilation serves all, and copies
-    of the last row fill the last share. `row_cost` counts multiplications. A plain call on a CPU
-    gives NumPy arrays.
+    Each device or host thread gets an equal shard, so that one compilation serves all of them. The
+    last shard is padded with copies of the last row.
+
+    Args:
+        function: A jitted function that processes each row independently.
+        shared: A pytree that every shard gets in full.
+        rows: A pytree of arrays with a common leading axis.
+        options: The static arguments.
+        mesh: The devices to use. With None, a CPU uses host threads.
+        row_cost: The multiplications per row, which decide how many threads are worthwhile.
+
+    Returns:
+        The results for all rows. Outside transformations, a CPU gives NumPy arrays.
     """
     count, concrete = len(jax.tree.leaves(rows)[0]), is_concrete(shared, rows)
     if mesh is not None and count:
@@ -133,11 +143,11 @@ def map_rows(
     if not (concrete and count and tuning.runs_on_host):
         return function(shared, rows, *options)
     threads = max(1, min(tuning.threads, count // 16, count * row_cost // _COST_PER_THREAD))
-    # Each size of share is a compilation that is never freed, so there are eight to an octave.
-    share = -(-count // threads)
-    share += -share % 2 ** max(0, share.bit_length() - 4)
-    places = np.minimum(np.arange(threads * share), count - 1).reshape(threads, share)
-    calls = [(shared, jax.tree.map(lambda a, i=own: np.asarray(a)[i], rows)) for own in places]
+    # Each shard size compiles once and is never freed, so round up to 8 sizes per doubling.
+    shard = -(-count // threads)
+    shard += -shard % 2 ** max(0, shard.bit_length() - 4)
+    indices = np.minimum(np.arange(threads * shard), count - 1).reshape(threads, shard)
+    calls = [(shared, jax.tree.map(lambda a, i=own: np.asarray(a)[i], rows)) for own in indices]
     if threads == 1:
         return jax.tree.map(lambda array: on_host(array)[:count], function(*calls[0], *options))
     parts = side_by_side(lambda index: function(*calls[index], *options), threads)
@@ -145,7 +155,7 @@ def map_rows(
 
 
 def unsharded(array: Any) -> Any:
-    """An array that the user sharded, whole. jnn's own `mesh=` decides how work is spread."""
+    """Gathers an array that the user sharded. Only jnn's `mesh=` decides how work is spread."""
     if not isinstance(array, jax.core.Tracer):
         return gather(array) if isinstance(array, jax.Array) else array
     sharding = jax.typeof(array).sharding
@@ -154,8 +164,8 @@ def unsharded(array: Any) -> Any:
     return jax.sharding.reshard(array, NamedSharding(sharding.mesh, PartitionSpec()))
 
 
-def _padded_indices(count: int, shares: int) -> np.ndarray:
-    return np.minimum(np.arange(count + -count % shares), count - 1)
+def _padded_indices(count: int, shards: int) -> np.ndarray:
+    return np.minimum(np.arange(count + -count % shards), count - 1)
 
 
 @partial(jax.jit, static_argnames=("function", "options", "mesh"))

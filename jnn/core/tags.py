@@ -1,4 +1,4 @@
-"""The names under which files know jnn's classes, which outlast renames and moves."""
+"""Type tags: the names of jnn's classes in saved files, which survive renames and moves."""
 
 from collections.abc import Callable
 from typing import Any
@@ -6,11 +6,11 @@ from typing import Any
 Fields = dict[str, Any]
 
 READERS: dict[str, Callable[..., Any]] = {}
-"""For each tag, its class, or the function that reads the fields of a class that is gone."""
+"""Maps each tag to its class or, if the class was removed, to a function that migrates it."""
 
 
 class Tagged:
-    """A class that files know by its name, or by the `tag=` among its bases.
+    """A class that is saved under its name, or under the `tag=` given in its definition.
 
     A renamed class keeps its old name as its tag: `class Hebbian(Record, tag="Hebb")`.
     """
@@ -20,7 +20,7 @@ class Tagged:
 
     @classmethod
     def migrate(cls, fields: Fields) -> Any:
-        """Today's fields from those in a file of any age, or else the finished object.
+        """Converts the fields of an older file to the current ones, or to the finished object.
 
         Every load calls it, after the values in `fields` have been built.
         """
@@ -28,9 +28,9 @@ class Tagged:
 
 
 def stored_as[Reader: Callable[..., Any]](tag: str) -> Callable[[Reader], Reader]:
-    """Tags a named tuple or a plain dataclass, or a function that reads a class that is gone.
+    """A decorator that tags a named tuple, a plain dataclass, or a reader of a removed class.
 
-    Such a function is given the stored fields as a dict, and returns today's object.
+    A reader is a function from the stored fields, as a dict, to the current object.
     """
 
     def register(reader: Reader) -> Reader:
@@ -50,9 +50,10 @@ def stored_as[Reader: Callable[..., Any]](tag: str) -> Callable[[Reader], Reader
 
 
 def tag_of(cls: type) -> str:
-    """A subclass does not inherit its parent's."""
+    """Returns the class's own tag. Tags are not inherited."""
     return vars(cls).get("_tag", cls.__name__)
 
 
 def is_ours(reader: Any) -> bool:
+    """Whether a class or function is defined in jnn."""
     return reader.__module__.startswith("jnn.")

@@ -5,12 +5,14 @@ from dataclasses import dataclass
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jnn.core.devices import full_precision
+from jnn.core.memory import program_bytes
 from jnn.core.tables import ShownAsTable, Table
 from jnn.core.timing import Timing, duration, measure
-from jnn.gradients.checker.gradient_check import in_float64
+from jnn.gradients.checker.arguments import is_inexact, on_host, require_concrete
 from jnn.gradients.objective import Batch, Objective, compiled_value_and_grad, objective_and_batch
 from jnn.layers.base import Layer, Params
 from jnn.layers.context import Context
@@ -19,7 +21,10 @@ from jnn.losses import Loss
 
 @dataclass(frozen=True)
 class Cost:
+    """What one gradient costs by one method, and how accurate it is."""
+
     timing: Timing
+    """The run times of the compiled gradient."""
     compile_time: float
     """Seconds to trace and compile."""
     memory: int
@@ -30,6 +35,8 @@ class Cost:
 
 @dataclass(frozen=True, repr=False)
 class Comparison(ShownAsTable):
+    """The cost of manual backprop and of autodiff, from `compare_methods`. It prints as a table."""
+
     manual: Cost
     autodiff: Cost
 
@@ -59,11 +66,12 @@ def compare_backprop(
     context: Context | None = None,
     repeats: int | None = None,
 ) -> Comparison:
-    """Time, compile time, memory and rounding error of a gradient by each method."""
+    """Measures the time, compile time, memory and rounding error of each method's gradient."""
     objective, batch = objective_and_batch(model, loss, params, x, y, 0, context)
+    require_concrete((params, batch))
     params, batch = jax.device_put((params, batch))
     with full_precision():
-        wide = in_float64((params, batch))
+        wide = jax.tree.map(_in_float64, (params, batch))
         exact = _flat(compiled_value_and_grad(objective, *wide, "autodiff")[1])
 
     def cost(method: str) -> Cost:
@@ -74,12 +82,14 @@ def compare_backprop(
         compiled = jax.jit(gradient).lower(objective, params, batch).compile()
         compile_time = time.perf_counter() - start
         timing = measure(compiled, objective, params, batch, repeats=repeats)
-        sizes: Any = compiled.memory_analysis()
         error = np.linalg.norm(_flat(timing.result) - exact) / (np.linalg.norm(exact) or 1)
-        memory = sizes.temp_size_in_bytes + sizes.output_size_in_bytes
-        return Cost(timing, compile_time, memory, float(error))
+        return Cost(timing, compile_time, program_bytes(compiled), float(error))
 
     return Comparison(cost("manual"), cost("autodiff"))
+
+
+def _in_float64(leaf: Any) -> Any:
+    return jnp.asarray(on_host(leaf)) if is_inexact(leaf) else leaf
 
 
 def _flat(gradients: Params) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Autodiff that follows users' own backward passes, and surrogates, where a model has them."""
+"""Mixing autodiff with custom backward passes: users' own, and surrogate gradients."""
 
 from functools import partial
 from typing import Any
@@ -20,7 +20,7 @@ def has_backward(part: Layer | Loss) -> bool:
 
 
 def has_custom_backward(part: Layer | Loss) -> bool:
-    """Whether autodiff may not stand in for its backward, which is a user's or a surrogate."""
+    """Whether its `backward` is a user's or a surrogate, so that autodiff must not replace it."""
     author = _class_defining_backward(part)
     is_users = author is Lambda or (author is not None and not author.__module__.startswith("jnn."))
     return is_users or getattr(part, "surrogate", False)
@@ -37,28 +37,28 @@ def _class_defining_backward(part: Layer | Loss) -> type | None:
             return None
         if backward & vars(cls).keys():
             return cls
-        # A backward from further up belongs to another forward pass.
+        # This class overrides the forward pass, so an inherited backward no longer matches it.
         if forward & vars(cls).keys() and not getattr(part, "surrogate", False):
             return None
     return None
 
 
 def with_custom_vjps(model: Layer) -> Layer:
-    """A model that computes the same, and whose `jax.grad` follows the backwards that matter."""
+    """Returns an equivalent model, for which `jax.grad` uses each custom `backward`."""
     if has_custom_backward(model):
         return CustomVJP(model.with_layers(with_autodiff_fallback, deep=False))
     return model.with_layers(with_custom_vjps, deep=False)
 
 
 def with_autodiff_fallback(layer: Layer) -> Layer:
-    """A layer that computes the same, with a backward by autodiff wherever it has none."""
+    """Returns an equivalent layer, in which autodiff supplies each missing `backward`."""
     if has_backward(layer):
         return layer.with_layers(with_autodiff_fallback, deep=False)
     return AutodiffBackward(with_custom_vjps(layer))
 
 
 class LayerProxy(Layer):
-    """Takes the place of `layer` within one trace, under its name and with its parameters."""
+    """Replaces `layer` within one trace. It has the same name, parameters and attributes."""
 
     layer: Layer
 
@@ -70,20 +70,22 @@ class LayerProxy(Layer):
         return self.layer.name
 
     def __getattr__(self, name: str) -> Any:
-        # A user's container may read the settings of the layer that this one stands for.
+        # A user's container may read the attributes of the wrapped layer.
         if name.startswith("__"):
             raise AttributeError(name)
         return getattr(self.layer, name)
 
 
 class CustomVJP(LayerProxy):
-    """Makes `jax.grad` follow the layer's hand-written backward."""
+    """Makes `jax.grad` use the layer's hand-written `backward`, through `jax.custom_vjp`."""
 
     def forward(self, params: Params, x: Any, context: Context) -> tuple[Any, None]:
         return _apply(self.layer, params, x, context), None
 
 
 class AutodiffBackward(LayerProxy):
+    """Gives the layer a `backward` that is `jax.vjp` of its forward pass."""
+
     def forward(self, params: Params, x: Any, context: Context) -> tuple[Any, Any]:
         return self.layer.forward(params, x, context)[0], (x, context)
 
@@ -104,7 +106,7 @@ def _apply_fwd(layer: Layer, *inputs: Any) -> tuple[Any, tuple[Any, ...]]:
 
 
 def _apply_bwd(layer: Layer, inputs: tuple[Any, ...], d_output: Any) -> tuple[Params, Any, None]:
-    # What a layer saves need not be arrays, so it is made again. XLA merges the two passes.
+    # Saved values need not be arrays, so they are recomputed. XLA merges the two forward passes.
     params, x, context = inputs
     d_params, d_input = layer.backward(params, layer.forward(params, x, context)[1], d_output)
     require_same_shapes(params, d_params)
@@ -115,6 +117,8 @@ _apply.defvjp(_apply_fwd, _apply_bwd)
 
 
 def _cast_like(values: Any, gradients: Any) -> Any:
+    """Casts each gradient to its value's dtype. Integer values get None."""
+
     def typed(gradient: Any, value: Any) -> Any:
         if gradient is None or not jnp.issubdtype(value.dtype, jnp.inexact):
             return None

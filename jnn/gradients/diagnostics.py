@@ -1,4 +1,4 @@
-"""Looking inside a backward pass."""
+"""Diagnostics of a backward pass: signal sizes by layer, and alignment with the true gradient."""
 
 import re
 from typing import Any
@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jaxtyping import PyTree
 
 from jnn.core.checks import is_concrete
 from jnn.core.pytrees import Record, static
@@ -21,15 +22,16 @@ from jnn.methods.base import Method, MethodState
 
 
 class Signals(ShownAsTable, Record):
-    """One manual pass, layer by layer. Each tuple runs from the input to the output."""
+    """The result of `signals`. Each tuple has an entry for each layer, from input to output."""
 
     paths: tuple[str, ...] = static()
+    """The layers' paths, such as `00_dense`."""
     activations: tuple[Any, ...]
-    """Each layer's output."""
+    """Each layer's output, of shape (batch, ...)."""
     deltas: tuple[Any, ...]
-    """The gradient of the mean loss for that output."""
+    """The gradient of the mean loss with respect to that output, of the same shape."""
     gradient_norms: tuple[Array | None, ...]
-    """The norm of the gradient for the layer's parameters, if it has any."""
+    """The norm of the gradient of the layer's parameters, or None if it has none."""
 
     def table(self) -> Table:
         columns = map(root_mean_square, self.activations), map(root_mean_square, self.deltas)
@@ -39,20 +41,23 @@ class Signals(ShownAsTable, Record):
 
 
 def signals(
-    model: Layer, loss: Loss, params: Params, x: Any, y: Any, context: Context | None = None
+    model: Layer, loss: Loss, params: Params, x: PyTree, y: PyTree, context: Context | None = None
 ) -> Signals:
-    """Every layer's output, δ and gradient norm, from the hand-written backward pass.
+    """Records each layer's output, δ and gradient norm in one hand-written backward pass.
+
+    Use it to find vanishing or exploding gradients and dead layers.
 
     Args:
-        model: Any layer.
-        loss: As for `value_and_grad`.
-        params: Its parameters, from `init` or from a run.
-        x: A batch of inputs.
-        y: Their targets.
-        context: A key for dropout, a graph's edges, or a mask of real time steps.
+        model: Any layer, such as `jnn.mlp([64, 10])`.
+        loss: A `Loss`, or a function of (outputs, targets), as in `value_and_grad`.
+        params: The model's parameters, from `model.init` or `run.params`.
+        x: The inputs, of shape (batch, ...), or a pytree of such arrays.
+        y: The targets, of shape (batch, ...).
+        context: A dropout key, a graph's edges, or a sequence mask.
 
     Returns:
-        The values of each innermost layer. They print as a table, and `plot.signals` draws them.
+        `paths`, `activations`, `deltas` and `gradient_norms`, with an entry for each layer that is
+        not a container. They print as a table, and `plot.signals` draws them.
 
     >>> import jnn
     >>> model, (x, y) = jnn.mlp([3, 2], "tanh"), jnn.data.xor()
@@ -78,13 +83,14 @@ def _signals(objective: Objective, params: Params, batch: Batch) -> Signals:
 
 
 class Alignment(ShownAsTable, Record):
-    """How a method's gradient for each layer with trainable parameters lies to the true one."""
+    """The result of `alignment`: a method's gradient against the true one, layer by layer."""
 
     paths: tuple[str, ...] = static()
+    """The paths of the layers that have trainable parameters."""
     angles: Array
-    """In degrees: under 90, a small step goes downhill. NaN where either gradient is zero."""
+    """In degrees, of shape (layers,). Under 90 is a descent direction. NaN for zero gradients."""
     norm_ratios: Array
-    """The method's gradient's norm over the true one's."""
+    """The norm of the method's gradient divided by that of the true one, of shape (layers,)."""
 
     def table(self) -> Table:
         rows = [
@@ -98,31 +104,33 @@ def alignment(
     model: Layer,
     loss: Loss,
     params: Params,
-    x: Any,
-    y: Any,
+    x: PyTree,
+    y: PyTree,
     context: Context | None = None,
     *,
     method: str | Method = "auto",
     key: Array | None = None,
     state: MethodState = None,
 ) -> Alignment:
-    """Each layer's angle and norm ratio from a method's gradient to `jax.grad`'s.
+    """Measures the angle between a method's gradient and `jax.grad`'s, for each layer.
 
-    It works under `jit`.
+    This is the alignment measure of Lillicrap et al. (2016). It works under `jit`.
 
     Args:
-        model: Any layer.
-        loss: As for `value_and_grad`.
-        params: Its parameters, from `init` or from a run.
-        x: A batch of inputs.
-        y: Their targets.
-        context: A key for dropout, a graph's edges, or a mask of real time steps.
-        method: By default, the model's hand-written backward, with any surrogates in it.
-        key: For a method that draws random numbers, as in `value_and_grad`.
-        state: The method's, such as `run.method_state`, in place of a new one.
+        model: Any layer, such as `jnn.mlp([64, 10])`.
+        loss: A `Loss`, or a function of (outputs, targets), as in `value_and_grad`.
+        params: The model's parameters, from `model.init` or `run.params`.
+        x: The inputs, of shape (batch, ...), or a pytree of such arrays.
+        y: The targets, of shape (batch, ...).
+        context: A dropout key, a graph's edges, or a sequence mask.
+        method: As in `value_and_grad`. The default is the model's hand-written backward pass,
+            including any surrogate gradients.
+        key: A PRNG key, for a method that draws random numbers.
+        state: The method's state, such as `run.method_state`. By default it is drawn from `key`.
 
     Returns:
-        The angle in degrees and the ratio, for each layer that has trainable parameters.
+        `paths`, `angles` in degrees and `norm_ratios`, each with an entry for each layer that has
+        trainable parameters. They print as a table.
 
     >>> import jnn
     >>> model, (x, y) = jnn.mlp([4, 2], "tanh"), jnn.data.xor()
@@ -154,12 +162,13 @@ def compiled_alignment(
         a, b = (_flat([gradients[path] for path in paths]) for gradients in (estimate, true))
         ratios.append(_norm(a) / _norm(b))
         a, b = a / _norm(a), b / _norm(b)
-        # Unlike an arc cosine, this keeps its digits at small angles.
+        # Unlike an arc cosine, this is accurate at small angles.
         angles.append(jnp.degrees(2 * jnp.arctan2(_norm(a - b), _norm(a + b))))
     return Alignment(tuple(owned), jnp.array(angles), jnp.array(ratios))
 
 
 def _trainable_by_layer(model: Layer, params: Params, batch: Batch) -> dict[str, list[str]]:
+    """Maps each layer's path to the paths of its trainable parameters."""
     log = Log()
     batch.forward(watched(model, log), params)
     layers = [visit.path for visit in log.forward if visit.is_innermost]
@@ -167,7 +176,7 @@ def _trainable_by_layer(model: Layer, params: Params, batch: Batch) -> dict[str,
     for path, free in by_path(model.trainable(params)).items():
         if free:
             owner = next((f"{p}/" for p in layers if path.startswith(f"{p}/")), "")
-            # Numbered groups within a layer, as in `Equilibrium`, are layers in their own right.
+            # Numbered groups within a layer, as in `Equilibrium`, count as separate layers.
             if numbered := re.match(r"\d+_\w+/", path.removeprefix(owner)):
                 owner += numbered[0]
             owned.setdefault(owner.rstrip("/") or model.name, []).append(path)
@@ -184,7 +193,7 @@ def _flat(tree: Any) -> Array:
 
 
 def _norm(values: Array) -> Array:
-    """Scaled first, since the square of a vanishing gradient underflows."""
+    """The L2 norm. It rescales first, because the squares of a vanishing gradient underflow."""
     largest = abs(values).max()
     return largest * jnp.linalg.norm(values / jnp.where(largest > 0, largest, 1))
 

@@ -16,9 +16,9 @@ from jnn.losses import Loss
 
 
 def cached_by_shape[T](function: Callable[..., T]) -> Callable[..., T]:
-    """For a function that needs only the shapes and dtypes of its arguments, which it is given.
+    """Caches a function by its arguments' shapes and dtypes. It gets `ShapeDtypeStruct`s.
 
-    Even a cached trace costs more than a small gradient does.
+    Even a cached `jax.eval_shape` takes longer than a small gradient does.
     """
 
     @lru_cache(256)
@@ -39,14 +39,19 @@ def cached_by_shape[T](function: Callable[..., T]) -> Callable[..., T]:
 def checked_outputs(
     model: Layer, loss: Loss, params: Params, x: Any, y: Any, context: Context
 ) -> tuple[Any, tuple[int, ...] | None]:
-    """Refuses inputs, parameters and targets that do not fit.
+    """Raises an error unless the inputs, parameters and targets fit the model and the loss.
 
     Returns:
-        The shapes of the outputs, and that of the mask if it applies to them and to the targets.
+        The outputs' shapes, and the mask's shape if outputs and targets have a time axis.
     """
     model.check_input(x)
     outputs, steps = _outputs_and_steps(model, params, x, y, context)
     check_targets(loss, outputs, y, context.mask if steps else None)
+    rows = [getattr(each, "shape", ())[:1] for each in (outputs, y)]
+    if all(rows) and rows[0] != rows[1]:  # a user's loss might broadcast them
+        raise ValueError(
+            f"y of shape {y.shape} must have a row for each of the {rows[0][0]:,} outputs"
+        )
     return outputs, steps
 
 
@@ -88,7 +93,7 @@ def _leaves_with_steps(tree: Any, steps: tuple[int, ...]) -> list[Any]:
 
 
 def _has_time_axis(model: Layer, params: Params, x: Any, context: Context, outputs: Any) -> bool:
-    """Whether the outputs' second axis is time, and not an axis that happens to be as long."""
+    """Whether the outputs' second axis is time, and not another axis of the same length."""
     batch, time = context.mask.shape
     for other in (time + 1, max(1, time - 1)):
 
@@ -114,7 +119,7 @@ def _has_time_axis(model: Layer, params: Params, x: Any, context: Context, outpu
 
 @cached_by_shape
 def require_weights_for_l2(model: Layer, params: Params) -> None:
-    """Refuses an `l2` that would pass over a weight matrix, or find nothing to penalise."""
+    """Refuses an `l2` that would skip a weight matrix, or would penalise nothing."""
     free = by_path(model.trainable(params))
     marks = by_path(model.weights_for_l2(params))
     fix = 'list the names in the layer, as in penalised = ("w",), or use optax.add_decayed_weights'

@@ -1,4 +1,4 @@
-"""Making any loss, or any plain function, respect the weights of examples and a mask of steps."""
+"""Adapting any loss, or a plain function, to example weights and to a sequence mask."""
 
 from typing import Any
 
@@ -21,7 +21,7 @@ def as_loss(loss: Any) -> Loss:
 
 
 class FunctionLoss(Loss):
-    """A function of a whole batch's outputs and targets. It gives one loss, or one an example."""
+    """Wraps a function of (outputs, targets) that gives a scalar or per-example losses."""
 
     function: Function
 
@@ -52,7 +52,7 @@ class FunctionLoss(Loss):
 
 
 class PerExampleFunctionLoss(FunctionLoss):
-    """A function that gives a mean over examples, run on each alone in order to weight them."""
+    """Wraps a function that gives a batch mean. It runs on each example alone, to allow weights."""
 
     def values(self, outputs: Any, targets: Any) -> Array:
         batches_of_one = jax.tree.map(lambda a: a[:, None], (outputs, targets))
@@ -60,7 +60,7 @@ class PerExampleFunctionLoss(FunctionLoss):
 
 
 class MaskedLoss(Loss):
-    """`loss`, with each time step as an example of its own, so that padded ones can be left out."""
+    """Applies `loss` with each time step as a separate example, leaving out padded steps."""
 
     loss: Loss
     averages: bool
@@ -72,21 +72,23 @@ class MaskedLoss(Loss):
     def batch_mean(self, outputs: Any, targets: Any, weights: Any = None, mask: Any = None) -> Any:
         if mask is None:
             return self.loss.batch_mean(outputs, targets, weights)
-        shares = self._shares(weights, mask)
+        step_weights = self._normalised_weights(weights, mask)
         losses = each_loss(self.loss, *_masked_steps(outputs, targets, mask))
-        return (jnp.where(shares > 0, losses, 0) * shares).sum()
+        return (jnp.where(step_weights > 0, losses, 0) * step_weights).sum()
 
     def batch_backward(self, outputs: Any, targets: Any, weights: Any, mask: Any) -> Any:
         if mask is None:
             return self.loss.batch_backward(outputs, targets, weights, mask)
         steps, their_targets = _masked_steps(outputs, targets, mask)
-        d_steps = self.loss.batch_backward(steps, their_targets, self._shares(weights, mask), None)
+        d_steps = self.loss.batch_backward(
+            steps, their_targets, self._normalised_weights(weights, mask), None
+        )
         return jax.tree.map(lambda d, o: _where(mask, d.reshape(o.shape), 0), d_steps, outputs)
 
     def batch_weight(self, weights: Any, mask: Any) -> Any:
         return _step_weights(weights, mask).sum() if self.averages and mask is not None else 1
 
-    def _shares(self, weights: Any, mask: Array) -> Array:
+    def _normalised_weights(self, weights: Any, mask: Array) -> Array:
         total = self.batch_weight(weights, mask)
         return _step_weights(weights, mask).ravel() / jnp.where(total > 0, total, 1)
 
@@ -95,14 +97,18 @@ class MaskedLoss(Loss):
 
 
 def unwrap_loss(loss: Loss) -> Loss:
+    """Returns the loss inside a `MaskedLoss`, or any other loss unchanged."""
     return loss.loss if isinstance(loss, MaskedLoss) else loss
 
 
 def adapt_loss(loss: Loss, shapes: Shapes, weighted: bool, steps: tuple[int, ...] | None) -> Loss:
-    """`loss` in a form that follows weights and a mask, or a refusal if it has none.
+    """Returns a form of `loss` that respects weights and a mask. Raises ValueError if none does.
 
     Args:
-        steps: The mask's shape, if the outputs and targets have a value for each step.
+        loss: The user's loss.
+        shapes: The outputs and targets, or their shapes.
+        weighted: Whether the examples have weights.
+        steps: The mask's shape (batch, time), if outputs and targets have a value for each step.
     """
     if steps is not None and loss.handles_padding:
         steps = None
@@ -140,12 +146,12 @@ def _cannot_be_weighted(loss: Loss) -> ValueError:
 
 
 def steps_as_examples(tree: Any) -> Any:
-    """Each time step as a sequence of one: from (batch, time, ...) to (batch · time, 1, ...)."""
+    """Reshapes (batch, time, ...) to (batch · time, 1, ...), so that each step is a sequence."""
     return jax.tree.map(lambda a: a.reshape(-1, 1, *a.shape[2:]), tree)
 
 
 def fill_padding(targets: Any, mask: Any) -> Any:
-    """`targets` with a real step's in the place of each padded one's, which may be −1 or NaN."""
+    """Replaces the targets of padded steps, which may be −1 or NaN, by that of a real step."""
 
     def filled(leaf: Any) -> Any:
         xp, (leaf, real) = host_or_traced(leaf, mask != 0)

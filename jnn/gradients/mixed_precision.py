@@ -51,7 +51,7 @@ class MixedPrecision(Layer, tag="InPrecision"):
 
 
 def _cast_floats(tree: Any, dtype: str) -> Any:
-    """Running statistics keep their precision, without which their small steps would be lost."""
+    """Casts float leaves, except running statistics, whose small updates would be rounded away."""
 
     def cast(path: Any, leaf: Array) -> Array:
         is_cast = jnp.issubdtype(leaf.dtype, jnp.floating) and not is_statistic(path)
@@ -61,17 +61,17 @@ def _cast_floats(tree: Any, dtype: str) -> Any:
 
 
 def needs_loss_scaling(model: Layer) -> TypeGuard[MixedPrecision]:
-    """bfloat16 has the range of float32, but float16 loses digits below 6e-5."""
+    """True for float16, which underflows below 6e-5. bfloat16 has the range of float32."""
     return isinstance(model, MixedPrecision) and jnp.finfo(model.dtype).nexp < 8
 
 
 def with_loss_scaling(
     model: Layer, backward: Callable[[Any], tuple[Params, ...]], d_outputs: Any
 ) -> Params:
-    """backward(s · δ)[0] / s, for a power of two s that fills the range of the model's dtype.
+    """Returns backward(s · δ)[0] / s, for a power of two s that fills the dtype's range.
 
-    Where the gradients overflow, the pass is repeated with a smaller s. So no step is skipped,
-    and there is no scale to carry from one step to the next.
+    If the gradients overflow, the pass is repeated with a smaller s. So no step is skipped, and
+    no loss scale is carried from one step to the next.
     """
     if not needs_loss_scaling(model):
         return backward(d_outputs)[0]

@@ -1,4 +1,4 @@
-"""The objective that every method works on, and its gradient for one batch."""
+"""The training objective, which every method works on, and its gradient for one batch."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jaxtyping import PyTree
 
 from jnn.core.checks import as_key, known_true
 from jnn.core.tables import by_path
@@ -22,26 +23,28 @@ from jnn.methods.base import Gradient, Method, MethodState, initial_method_state
 
 
 class Batch(NamedTuple):
+    """A batch of inputs and targets, with the context in which the model runs on them."""
+
     x: Any
     y: Any
     context: Context
     weights: Array | None = None
-    """Each example's share of the loss, if they are not all equal."""
+    """Each example's weight in the loss, of shape (batch,) and summing to 1. None means equal."""
 
     def forward(self, model: Layer, params: Params) -> tuple[Any, Any]:
-        """The model's forward pass."""
+        """Runs the model's forward pass. Returns the outputs and what `backward` needs."""
         return model.forward(params, without_padded_nan(self.x, self.context.mask), self.context)
 
 
 class Objective(NamedTuple):
-    """What is minimised, apart from the data: the mean loss plus ½ · l2 · Σ‖kernel‖²."""
+    """The function that training minimises: the mean loss plus ½ · l2 · Σ‖kernel‖²."""
 
     model: Layer
     loss: Loss
     l2: Any = None
 
     def value(self, params: Params, batch: Batch) -> tuple[Array, Any]:
-        """The objective, and the model's outputs."""
+        """Returns the objective's value and the model's outputs."""
         outputs, _ = batch.forward(self.model, params)
         return self._value_at(params, outputs, batch), outputs
 
@@ -53,13 +56,13 @@ class Objective(NamedTuple):
         return self.loss.batch_backward(outputs, batch.y, batch.weights, batch.context.mask)
 
     def error(self, outputs: Any, batch: Batch) -> Any:
-        """δ at the outputs: by the loss's `backward` if a user wrote one, and else by autodiff."""
+        """Returns δ = ∂loss/∂outputs, from the loss's custom `backward` or else by autodiff."""
         if has_custom_backward(unwrap_loss(self.loss)):
             return self.d_outputs(outputs, batch)
         return jax.grad(self.mean_loss)(outputs, batch)
 
     def backprop(self, params: Params, batch: Batch) -> tuple[tuple[Array, Any], Params, Any]:
-        """As `value`, then the hand-written gradients of the loss for the parameters and input."""
+        """Runs manual backprop. Returns `value`'s result, ∂loss/∂params and ∂loss/∂input."""
         outputs, saved = batch.forward(self.model, params)
         d_params, d_input = self.model.backward(params, saved, self.d_outputs(outputs, batch))
         return (self._value_at(params, outputs, batch), outputs), d_params, d_input
@@ -67,7 +70,7 @@ class Objective(NamedTuple):
     def gradient(
         self, method: Method, params: Params, batch: Batch, state: MethodState, key: Any
     ) -> tuple[Array, Gradient]:
-        """The objective, and what `method` finds, with the penalty and without fixed parameters."""
+        """Returns the value and `method`'s gradient, with L2 added and fixed leaves zeroed."""
         name = type(method).__name__
         found = method.gradient(self._replace(l2=None), params, batch, state, key)
         if not isinstance(found, Gradient):
@@ -92,7 +95,7 @@ class Objective(NamedTuple):
         state: MethodState = None,
         key: Array | None = None,
     ) -> tuple[tuple[Array, Any], Params]:
-        """As `value`, then the gradient, for one batch outside a run."""
+        """Returns `value`'s result and the gradient, for a single batch outside training."""
         method = as_method(method, self.model, self.loss)
         start = partial(initial_method_state, method, model=self.model, params=params, x=batch.x)
         with _explaining_missing_key(method, key):
@@ -100,13 +103,13 @@ class Objective(NamedTuple):
                 state = start(key)
             else:
                 state = _state_like(jax.eval_shape(start, jax.random.key(0)), state, "state")
-            # A user may well pass the key that the parameters were drawn from.
+            # The user may pass the key that initialised the parameters, so derive a new one.
             own = None if key is None else jax.random.fold_in(key, 2**30 + 1)
             value, found = self.gradient(method, params, batch, state, own)
         return (value, found.outputs), found.d_params
 
     def with_decay(self, params: Params, gradients: Params) -> Params:
-        """`gradients` plus that of the penalty, l2 · kernel."""
+        """Adds the gradient of the L2 penalty, l2 · kernel, to `gradients`."""
         kernels = self._penalised(params)
         decayed = (
             g + self.l2 * kernels[path] if path in kernels and g.shape == kernels[path].shape else g
@@ -127,7 +130,7 @@ class Objective(NamedTuple):
 
 
 def _state_like(wanted: MethodState, given: MethodState, name: str) -> MethodState:
-    """`given`, in the containers and dtypes of `wanted`, whose shapes it must have."""
+    """Casts a method state to the structure and dtypes of `wanted`. The shapes must match."""
     old, new = by_path(wanted), by_path(given)
     shapes = [{path: jnp.shape(leaf) for path, leaf in tree.items()} for tree in (old, new)]
     if shapes[0] != shapes[1]:
@@ -138,7 +141,7 @@ def _state_like(wanted: MethodState, given: MethodState, name: str) -> MethodSta
 
 @contextmanager
 def _explaining_missing_key(method: Method, key: Array | None) -> Iterator[None]:
-    """`jax.random` reports a key of None in its own terms."""
+    """Turns `jax.random`'s error about a key of None into one that names the method."""
     try:
         yield
     except TypeError as error:
@@ -151,35 +154,35 @@ def value_and_grad(
     model: Layer,
     loss: Loss,
     params: Params,
-    x: Any,
-    y: Any,
+    x: PyTree,
+    y: PyTree,
     method: str | Method = "auto",
-    l2: Any = 0.0,
+    l2: float | Array = 0.0,
     context: Context | None = None,
     *,
     key: Array | None = None,
     state: MethodState = None,
 ) -> tuple[Array, Params]:
-    """The mean loss on the batch, and its gradient as a tree like `params`.
+    """Computes the mean loss on a batch and its gradient, by autodiff, by hand or by any method.
 
     Args:
-        model: Any layer.
-        loss: One of `jnn.losses`, a `Loss` of your own, or a function of the batch's outputs and
-            targets that gives one number, or one for each example.
-        params: The model's parameters, from `init` or from a run.
-        x: A batch of inputs.
-        y: Their targets.
+        model: Any layer, such as `jnn.mlp([64, 10])`.
+        loss: One of `jnn.losses`, your own `Loss`, or a function of a batch's (outputs, targets)
+            that returns a scalar or one value for each example.
+        params: The model's parameters, from `model.init` or `run.params`.
+        x: The inputs, of shape (batch, ...), or a pytree of such arrays.
+        y: The targets, of shape (batch, ...).
         method: `"autodiff"` is `jax.grad` of the forward pass, and `"manual"` chains the
-            hand-written `backward`s. `"auto"` follows surrogates and every `backward` of your own,
-            and uses autodiff for the rest. Any other way is an object from `jnn.methods`.
-        l2: Adds ½ · l2 · Σ‖kernel‖². Biases are not penalised.
-        context: A key for dropout, a graph's edges, or a mask of real time steps.
-        key: For a method that draws random numbers. It gives the state that `fit` starts from
-            with the same key.
-        state: The method's, such as `run.method_state`, in place of a new one.
+            hand-written `backward`s. `"auto"` uses surrogate gradients and every `backward` that
+            you wrote, and autodiff for the rest. `jnn.methods` has the alternatives to backprop.
+        l2: Adds ½ · l2 · Σ‖kernel‖² to the loss. Biases are not penalised. It may be traced.
+        context: A dropout key, a graph's edges, or a sequence mask.
+        key: A PRNG key, for a method that draws random numbers. It gives the same method state
+            that `fit` starts from with this key.
+        state: The method's state, such as `run.method_state`. By default it is drawn from `key`.
 
     Returns:
-        The loss, with the penalty, and its gradient.
+        `(value, gradients)`: the scalar loss, including the penalty, and a pytree like `params`.
 
     >>> import jnn, numpy as np
     >>> params = {"kernel": np.zeros((1, 1)), "bias": np.zeros(1)}
@@ -217,9 +220,11 @@ def checked_method(
 def objective_and_batch(
     model: Layer, loss: Loss, params: Params, x: Any, y: Any, l2: Any, context: Context | None
 ) -> tuple[Objective, Batch]:
-    """The arguments that every gradient tool takes, checked and bundled."""
+    """Validates the arguments that all gradient tools share, and bundles them."""
     require_layer("model", model)
     loss, context = as_loss(loss), prepared(context)
+    if y is None and type(loss).__module__ == Loss.__module__:
+        raise ValueError(f"{loss} needs the targets y; to reconstruct the input, pass x twice")
     x, y = as_arrays("x", x), as_arrays("y", y)
     outputs, steps = checked_outputs(model, loss, params, x, y, context)
     if steps is not None:
@@ -228,7 +233,7 @@ def objective_and_batch(
 
 
 def checked_l2(model: Layer, params: Params, l2: Any) -> Any:
-    """`l2`, or None if it is 0."""
+    """Validates `l2` against the model. Returns None if it is 0."""
     if jnp.ndim(l2) or known_true(l2 < 0) or known_true(l2 != l2):
         raise ValueError(f"l2 must be one number that is not negative, but is {l2}")
     if known_true(l2 == 0):

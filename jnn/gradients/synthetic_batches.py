@@ -54,9 +54,8 @@ def _synthetic_batches(shapes: Shapes, by_step: bool) -> Iterator[Shapes]:
             yield draw(shapes[0], low), draw(shapes[1], 0, binary)
         if all(hasattr(part, "shape") for part in shapes):
             outputs, targets = draw(shapes, low)
-            if are_labels(
-                outputs.shape, targets.shape
-            ):  # labels of every class, most of them predicted
+            if are_labels(outputs.shape, targets.shape):
+                # Labels of every class, of which most match the prediction.
                 predicted = outputs.argmax(-1)
                 labels = np.where(
                     random.random(predicted.shape) < 0.7, predicted, np.roll(predicted, 1)

@@ -1,4 +1,4 @@
-"""Ways to a gradient, for `method=` in `value_and_grad`, `fit`, `sweep` and `alignment`."""
+"""Backprop and its alternatives, for `method=` in `value_and_grad`, `fit`, `sweep`, `alignment`."""
 
 import lazy_loader
 

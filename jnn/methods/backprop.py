@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 class Autodiff(Method):
-    """The true gradient, by JAX's reverse mode. It is what `method="autodiff"` stands for.
+    """The true gradient, by JAX's reverse-mode autodiff. The same as `method="autodiff"`.
 
     >>> import jnn
     >>> problem = {"kernel": jax.numpy.zeros((1, 1))}, [[2.0]], [3.0]
@@ -38,7 +38,9 @@ class Autodiff(Method):
 
 
 class Manual(Method):
-    """The chain of hand-written `backward`s. It is what `method="manual"` stands for.
+    """Backprop through the hand-written `backward`s (Rumelhart, Hinton and Williams 1986).
+
+    The same as `method="manual"`.
 
     >>> import jnn
     >>> problem = {"kernel": jax.numpy.zeros((1, 1))}, [[2.0]], [3.0]
@@ -60,7 +62,7 @@ class Manual(Method):
 
 
 class Mixed(Method):
-    """Autodiff, except that it follows surrogates and users' own `backward`s."""
+    """Autodiff that uses surrogate gradients and users' own `backward`s, for `method="auto"`."""
 
     row_by_row = True
 
@@ -74,7 +76,7 @@ class Mixed(Method):
 
 
 def as_method(method: str | Method, model: Layer, loss: Loss) -> Method:
-    """`method`, or the one that its name stands for."""
+    """Converts a value of `method=` to a `Method`."""
     match method:
         case Method():
             return method

@@ -1,10 +1,11 @@
-"""What every method is: a rule that turns a batch into an estimate of the gradient."""
+"""The base class of methods: rules that estimate the gradient from a batch."""
 
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, NoReturn
 
 import jax
 from jax import Array
+from jaxtyping import PyTree
 
 from jnn.core.pytrees import Spec
 from jnn.gradients.mixed_precision import MixedPrecision
@@ -13,28 +14,33 @@ from jnn.layers.base import Layer, Params
 if TYPE_CHECKING:
     from jnn.gradients.objective import Batch, Objective
 
-MethodState = Any
-"""A tree of arrays, or None."""
+type MethodState = PyTree
+"""A pytree of arrays, or None."""
 
 
 class Gradient(NamedTuple):
-    """What a method finds on one batch. `Method` has an example."""
+    """What `Method.gradient` returns for one batch.
 
-    outputs: Any
-    """The model's, from which the loss and the metrics are computed."""
+    >>> Gradient(outputs=jax.numpy.zeros((4, 2)), d_params={}, metrics={"sweeps": 8.0}).metrics
+    {'sweeps': 8.0}
+    """
+
+    outputs: PyTree
+    """The model's outputs, from which the loss and the metrics are computed."""
     d_params: Params
-    """The estimate of the mean loss's gradient, as a tree like the parameters."""
+    """The estimate of the mean loss's gradient, as a pytree like the parameters."""
     state: MethodState = None
     """The state for the next step. None keeps the old one."""
     metrics: Mapping[str, Array] | None = None
-    """Numbers about this step. Their means over each epoch enter the history."""
+    """Scalars to log for this step. Their means over each epoch go into the history."""
 
 
 class Method(Spec):
-    """A way to a gradient. Subclass it, declare settings as annotated fields, write `gradient`.
+    """The base class of gradient estimators, for `method=`.
 
-    The caller adds the `l2` penalty and zeroes the gradients of fixed parameters. It also keeps
-    the method's state, which is seeded, swept and checkpointed with the run.
+    Subclass it, declare hyperparameters as annotated fields, and write `gradient`. jnn adds the
+    `l2` penalty, zeroes the gradients of fixed parameters, and carries the method's state through
+    training, sweeps and checkpoints.
 
     >>> import jnn, numpy as np
     >>> class SignOfGradient(Method):
@@ -48,30 +54,45 @@ class Method(Spec):
     """
 
     row_by_row: ClassVar[bool] = False
-    """Whether rows of zero weight change nothing, so that a short batch may be padded with them.
+    """Whether rows of zero weight have no effect, so that a short batch can be padded.
 
-    That saves compiling a second step. A subclass does not inherit the promise.
+    That saves compiling a second training step. Subclasses do not inherit this flag.
     """
 
     def check(self, model: Layer, params: Params) -> None:
-        """Calls `refuse` for a layer that the method cannot serve. `params` may be traced."""
+        """Calls `refuse` if the method does not support the model. By default all are accepted.
 
-    def init(self, key: Array, model: Layer, params: Params, x: Any) -> MethodState:
-        """The state before the first step, for batches like `x`."""
+        Args:
+            model: The model to be trained.
+            params: Its parameters, which may be traced.
+        """
+
+    def init(self, key: Array, model: Layer, params: Params, x: PyTree) -> MethodState:
+        """Creates the method's state, such as feedback matrices, before the first step.
+
+        Args:
+            key: A PRNG key.
+            model: The model to be trained.
+            params: Its initial parameters.
+            x: An example batch of inputs.
+
+        Returns:
+            A pytree of arrays, or by default None.
+        """
         return None
 
     def gradient(
         self, objective: "Objective", params: Params, batch: "Batch", state: MethodState, key: Array
     ) -> Gradient:
-        """The estimate for one batch. It runs under `jit` and, in a sweep, under `vmap`.
+        """Estimates the gradient on one batch. It runs under `jit` and, in a sweep, under `vmap`.
 
         Args:
-            objective: Has `model` and `loss`; `value(params, batch)`, the mean loss and the
-                outputs; and `error(outputs, batch)`, the mean loss's gradient for the outputs.
-            params: The model's, before this step's update.
-            batch: Has `x`, `y`, `context` and `weights`, which are None or sum to 1.
-            state: From `init`, or from the step before.
-            key: New at every step.
+            objective: Has `model`, `loss`, `value(params, batch)`, which returns the mean loss and
+                the outputs, and `error(outputs, batch)`, which returns ∂loss/∂outputs.
+            params: The model's parameters, before this step's update.
+            batch: Has `x`, `y`, `context` and `weights`. The weights are None or sum to 1.
+            state: The method's state, from `init` or from the previous step.
+            key: A PRNG key, which is new at every step.
 
         Returns:
             The model's outputs and the estimate, with any new state and metrics.
@@ -81,7 +102,13 @@ class Method(Spec):
         )
 
     def refuse(self, layer: Layer, reason: str, path: str = "") -> NoReturn:
-        """Raises the error that names a layer which the method cannot serve."""
+        """Raises a ValueError that names a layer which the method does not support.
+
+        Args:
+            layer: The unsupported layer.
+            reason: Why it is unsupported, and what to do instead.
+            path: The layer's path in the model, if it is known.
+        """
         name = f"compute_dtype={layer.dtype}" if isinstance(layer, MixedPrecision) else repr(layer)
         where = f" at {path}" if path else ""
         raise ValueError(f"{type(self).__name__} cannot serve {name}{where}: {reason}")
@@ -90,8 +117,8 @@ class Method(Spec):
 def initial_method_state(
     method: Method, key: Array | None, model: Layer, params: Params, x: Any
 ) -> MethodState:
-    """The state that a run with this key starts from."""
+    """Checks the model, and returns the method state that `fit` starts from with this key."""
     method.check(model, params)
-    # Far from the small numbers that a model's `init` folds into the same key.
+    # A model's `init` folds small integers into the same key, so use a large one.
     own: Any = None if key is None else jax.random.fold_in(key, 2**30)
     return method.init(own, model, params, x)

@@ -1,4 +1,4 @@
-"""Equilibrium propagation: a gradient from two rest states, with no backward pass."""
+"""Equilibrium propagation: a gradient from two fixed points, with no backward pass."""
 
 import math
 import numbers
@@ -25,19 +25,22 @@ Forward = Callable[[Params, Any], Any]
 
 
 class EquilibriumPropagation(Method):
-    """Nudges the output of an `Equilibrium`, and compares rest states (Scellier and Bengio 2017).
+    """Equilibrium propagation (Scellier and Bengio 2017), for an `Equilibrium` layer.
 
-    The units relax freely, and from there under the energy E + β · loss. With s(β) that rest state,
-    the estimate is (∂E/∂θ(s(β)) − ∂E/∂θ(s(−β)))/2β, whose error falls as β² (Laborieux et al.
-    2021). A weight thus learns from the product of its own two units alone.
+    In the free phase the units relax to a fixed point. In the nudged phase they relax from there
+    under the energy E + β · loss, to s(β). The symmetric estimate of the gradient is
+
+        (∂E/∂θ(s(β)) − ∂E/∂θ(s(−β))) / 2β,
+
+    whose bias is O(β²) (Laborieux et al. 2021). Each weight's update is local to its two units.
 
     The model is an `Equilibrium`, or a `Sequential` with one among its layers. Later layers count
-    as a part of the loss, and earlier ones get backprop from the estimate for the input. If a phase
-    does not come to rest, the gradient is NaN. `fit` records the free phase's mean `sweeps`.
+    as part of the loss, and earlier ones get backprop from the estimate for the input. If a phase
+    does not converge, the gradient is NaN. `fit` records the free phase's mean `sweeps`.
 
     Args:
         beta: The strength of the nudge on each example's loss.
-        symmetric: If False, s(0) stands for s(−β). That saves a phase, and the error falls as β.
+        symmetric: If False, s(0) replaces s(−β). That saves a phase, but the bias is O(β).
 
     >>> import jnn
     >>> model, (x, y) = Equilibrium([4, 2]), jnn.data.xor()
@@ -75,8 +78,8 @@ class EquilibriumPropagation(Method):
                 f"{tolerance:g}; raise beta, lower the layer's tolerance, or use float64"
             )
         # The nudge on an example does not depend on the size of its batch.
-        shares = jnp.full(len(x), 1 / len(x)) if batch.weights is None else batch.weights
-        count = (shares > 0).sum().astype(free.energy.dtype)
+        weights = jnp.full(len(x), 1 / len(x)) if batch.weights is None else batch.weights
+        count = (weights > 0).sum().astype(free.energy.dtype)
 
         def loss_gradients(output: Array) -> tuple[Params, Array]:
             outputs, pull_back = jax.vjp(after, others, output)
@@ -91,24 +94,24 @@ class EquilibriumPropagation(Method):
         nudged, later = jax.lax.map(phase, jnp.array(betas, count.dtype))
         high = tuple(layer[0] for layer in nudged)
         low = tuple(layer[1] for layer in nudged) if self.symmetric else free.states
-        # ab − a′b′ is exactly mean(a)·Δb + Δa·mean(b), in which no large terms cancel.
+        # ab − a′b′ equals mean(a)·Δb + Δa·mean(b), which avoids catastrophic cancellation.
         middle = jax.tree.map(lambda a, b: (a + b) / 2, low, high)
         change = jax.tree.map(lambda a, b: (a - b) / (len(betas) * self.beta * count), low, high)
         d_own, d_input = net.hebbian_change(own, x, middle, change)
 
-        # Whole-number inputs have no gradient.
+        # Integer inputs have no gradient.
         is_real = jnp.issubdtype(x.dtype, jnp.floating)
         (earlier,) = through_earlier(
             d_input.astype(x.dtype) if is_real else np.zeros(x.shape, jax.dtypes.float0)
         )
         d_others = jax.tree.map(lambda a, b: a + b.mean(0), earlier, later)
         outputs = after(others, free.or_nan(free.states[-1]))
-        sweeps = (free.sweeps.reshape(len(x), -1).mean(1) * shares).sum()
+        sweeps = (free.sweeps.reshape(len(x), -1).mean(1) * weights).sum()
         d_params = d_others | {name: d_own} if name else d_own
         return Gradient(outputs, d_params, metrics={"sweeps": sweeps})
 
     def _find(self, model: Layer) -> tuple[str, Equilibrium]:
-        """The layer that relaxes, and its name in the model, which is empty if it is the model."""
+        """Returns (name, layer) of the `Equilibrium`. The name is empty if it is the model."""
         layers = model.children() if type(model) is Sequential else {"": model}
         found = [(name, layer) for name, layer in layers.items() if isinstance(layer, Equilibrium)]
         if len(found) != 1:
@@ -121,7 +124,7 @@ class EquilibriumPropagation(Method):
 
 
 def _split_forward(model: Layer, name: str, batch: "Batch") -> tuple[Forward, Forward]:
-    """The forward passes of the layers before the named one, and of those after."""
+    """Returns the forward pass of the layers before the named one, and of those after it."""
     layers = list(enumerate(model.children().items())) if name else []
     place = next((index for index, (own, _) in layers if own == name), 0)
 

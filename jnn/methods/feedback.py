@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jaxtyping import PyTree
 
 from jnn.core.memory import require_memory
 from jnn.gradients.custom_backward import LayerProxy, with_autodiff_fallback
@@ -24,16 +25,17 @@ from jnn.methods.linear_layers import (
 )
 
 Matrices = dict[str, Array]
-"""One for each connection that passes δ on, by its path."""
+"""The feedback matrix of each linear layer that propagates δ, by the layer's path."""
 
 
 class FeedbackAlignment(Method):
-    """δ returns through a fixed random B in place of each kernel: ∂a = δBᵀ (Lillicrap et al. 2016).
+    """Feedback alignment (Lillicrap et al. 2016): backprop through fixed random matrices.
 
-    The state holds each B, shaped like its kernel, under the layer's path.
+    Each linear layer passes back ∂a = δBᵀ in place of δWᵀ. The method's state maps the layer's
+    path to its B, which has the shape of its kernel.
 
     Args:
-        initializer: Draws each B. It takes the same values as a layer's.
+        initializer: How each B is drawn. It takes the same values as in `Dense`.
 
     >>> import jnn
     >>> model, (x, y) = jnn.mlp([8, 2], "tanh"), jnn.data.spirals(16)
@@ -52,7 +54,7 @@ class FeedbackAlignment(Method):
     def check(self, model: Layer, params: Params) -> None:
         require_only_linear_weights(self, model, params)
 
-    def init(self, key: Array, model: Layer, params: Params, x: Any) -> Matrices:
+    def init(self, key: Array, model: Layer, params: Params, x: PyTree) -> Matrices:
         shapes = {
             path: own["kernel"].shape
             for path, own in layers_needing_feedback(model, params).items()
@@ -66,7 +68,7 @@ class FeedbackAlignment(Method):
 
 
 class SignSymmetry(Method):
-    """δ returns through B = sign(W) · rms(W), which shares only W's signs and overall size.
+    """Sign-symmetric feedback: backprop through B = sign(W) · rms(W) in place of each kernel W.
 
     This is the uniform sign-concordant feedback of Liao, Leibo and Poggio (2016).
 
@@ -94,15 +96,15 @@ class SignSymmetry(Method):
 
 
 class DirectFeedbackAlignment(Method):
-    """The output's error e reaches each layer's input directly: ∂a = eBᵀ (Nøkland 2016).
+    """Direct feedback alignment (Nøkland 2016): the output error is sent straight to each layer.
 
-    Here e is δ at the last connection. From each connection's input, δ goes back through
-    activations, pooling and normalisation as usual. B is fixed and random, of shape (inputs,
-    outputs). It maps each step or pixel alone if a and e have the same ones, and otherwise whole
-    examples. The state holds each B under the layer's path.
+    The input a of each linear layer gets ∂a = eBᵀ, where e is δ at the last linear layer. From
+    there δ passes back through activations, pooling and normalisation as usual. B is fixed and
+    random, of shape (inputs, outputs). It acts on each time step or pixel if a and e share those
+    axes, and otherwise on flattened examples. The method's state maps the layer's path to its B.
 
     Args:
-        initializer: Draws each B. It takes the same values as a layer's.
+        initializer: How each B is drawn. It takes the same values as in `Dense`.
 
     >>> import jnn
     >>> model, (x, _) = jnn.mlp([8, 5, 3]), jnn.data.xor()
@@ -120,7 +122,7 @@ class DirectFeedbackAlignment(Method):
     def check(self, model: Layer, params: Params) -> None:
         require_only_linear_weights(self, model, params)
 
-    def init(self, key: Array, model: Layer, params: Params, x: Any) -> Matrices:
+    def init(self, key: Array, model: Layer, params: Params, x: PyTree) -> Matrices:
         shapes: dict[str, tuple[int, ...]] = {}
 
         def note_shape(path: str, a: Array, error: Array) -> Array:
@@ -169,7 +171,7 @@ def _random_feedback(
 def _backprop_with_feedback(
     feedback: Matrices, objective: Objective, params: Params, batch: Batch
 ) -> Gradient:
-    """Backprop, with these matrices in the place of the kernels on the way back."""
+    """Runs backprop with the `feedback` matrices replacing the kernels in the backward pass."""
     model = replace_linear_layers(
         with_autodiff_fallback(objective.model),
         lambda path, layer: _WithFeedback(layer, feedback[path]) if path in feedback else layer,
@@ -193,12 +195,12 @@ class _WithFeedback(LayerProxy):
 def _direct_pass(
     model: Layer, params: Params, batch: Batch, project: Callable[[str, Array, Array], Array]
 ) -> tuple[Any, Callable[[Any], tuple[Params, Any]]]:
-    """The outputs, and a backward pass that gives a connection's input `project(path, a, e)`."""
+    """Returns the outputs, and a backward pass in which each ∂a is `project(path, a, e)`."""
     deltas: list[Array] = []
     paths = layers_needing_feedback(model, params)
 
     def d_input(path: str, a: Array, delta: Array) -> Array:
-        deltas.append(delta)  # the last connection's comes first
+        deltas.append(delta)  # the first entry is the last linear layer's δ
         return project(path, a, deltas[0])
 
     direct = replace_linear_layers(

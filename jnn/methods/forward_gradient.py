@@ -17,13 +17,14 @@ from jnn.methods.linear_layers import require_no_surrogate
 
 
 class ForwardGradient(Method):
-    """g = (∇L · v) v, where forward mode gives ∇L · v for a random v (Baydin et al. 2022).
+    """The forward gradient g = (∇L · v) v, for a random direction v (Baydin et al. 2022).
 
-    It is unbiased. The entries of v are ±1, which has the least variance among independent
-    entries: with n trainable parameters, E‖g − ∇L‖² = (n − 1)‖∇L‖² / `directions`.
+    Forward-mode autodiff gives ∇L · v, so there is no backward pass. The estimate is unbiased.
+    The entries of v are ±1, which has the least variance among independent entries: with n
+    trainable parameters, E‖g − ∇L‖² = (n − 1)‖∇L‖² / `directions`.
 
     Args:
-        directions: How many v to average over. They share one forward pass.
+        directions: The number of directions to average over. They share one forward pass.
 
     >>> import jnn, numpy as np
     >>> problem = {"kernel": np.zeros((1, 1))}, np.array([[2.0]]), np.array([3.0])
@@ -75,12 +76,12 @@ class ForwardGradient(Method):
 
 
 def _direction(key: Array, params: Params, trainable: Any) -> Params:
-    """±1 for each trainable parameter, and 0 for the others, which would only add variance."""
+    """Draws ±1 for each trainable parameter. The others, which would only add variance, get 0."""
 
     def signs(key: Array, leaf: Array, free: bool) -> Array:
         if not free:
             return jnp.zeros_like(leaf)
-        # One random word serves 32 parameters, since the generator would outweigh the model.
+        # Use all 32 bits of each random word, or the generator would cost more than the model.
         words = jax.random.bits(key, (-(-leaf.size // 32),), jnp.uint32)
         bits = (words[None] >> jnp.arange(32, dtype=jnp.uint32)[:, None]) & 1
         return 2 * bits.ravel()[: leaf.size].reshape(leaf.shape).astype(leaf.dtype) - 1

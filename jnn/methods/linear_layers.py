@@ -1,4 +1,4 @@
-"""Finding a model's connections, its dense and convolutional layers, in order to rewire them."""
+"""Finding and replacing a model's linear layers: `Dense`, `Conv` and `GraphConv`."""
 
 from collections.abc import Callable, Iterator
 
@@ -19,14 +19,14 @@ _CONTAINERS = (Sequential, Residual, *_WRAPPERS)
 
 
 def is_linear_layer(layer: Layer) -> bool:
-    """Whether it is linear in one `kernel`, which its backward uses only to pass δ on."""
+    """Whether it is linear in one `kernel`, which its `backward` uses only to propagate δ."""
     return _behaves_as(layer, _LINEAR_LAYERS)
 
 
 def leaf_layers(
     model: Layer, params: Params, path: str = ""
 ) -> Iterator[tuple[str, Layer, Params]]:
-    """The path and parameters of each layer within jnn's containers, from input to output."""
+    """Yields (path, layer, params) for each layer inside jnn's containers, from input to output."""
     if not _behaves_as(model, _CONTAINERS):
         yield path or model.name, model, params
         return
@@ -38,7 +38,7 @@ def leaf_layers(
 def replace_linear_layers(
     model: Layer, change: Callable[[str, Layer], Layer], path: str = ""
 ) -> Layer:
-    """A copy of the model with `change(path, layer)` in the place of each connection."""
+    """Returns a copy of the model in which `change(path, layer)` replaces each linear layer."""
     if not _behaves_as(model, _CONTAINERS):
         return change(path or model.name, model) if is_linear_layer(model) else model
     children = model.children().items()
@@ -51,13 +51,13 @@ def replace_linear_layers(
 
 
 def layers_needing_feedback(model: Layer, params: Params) -> dict[str, Params]:
-    """The connections whose δ some parameters before them need, each with its own parameters."""
+    """Returns, by path, the parameters of the linear layers that pass δ to earlier parameters."""
     weighted = [part for part in leaf_layers(model, params) if jax.tree.leaves(part[2])]
     return {path: own for path, layer, own in weighted[1:] if is_linear_layer(layer)}
 
 
 def require_only_linear_weights(method: Method, model: Layer, params: Params) -> None:
-    """Refuses a weight matrix in any other layer, where backprop would go on unnoticed."""
+    """Refuses a weight matrix in any other kind of layer, which would silently get backprop."""
     for path, layer, own in leaf_layers(model, params):
         matrices = [
             name
@@ -80,7 +80,7 @@ def require_no_surrogate(method: Method, model: Layer, params: Params) -> None:
 
 
 def _behaves_as(layer: Layer, classes: tuple[type[Layer], ...]) -> bool:
-    """A subclass counts as long as it keeps both passes."""
+    """Whether `layer` has the forward and backward of one of `classes`, as a subclass may."""
     own = type(layer)
     return any(own.forward is cls.forward and own.backward is cls.backward for cls in classes)
 

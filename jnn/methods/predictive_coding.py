@@ -25,22 +25,27 @@ from jnn.methods.linear_layers import (
 )
 
 Activities = dict[str, Array]
-"""The z of each connection, by its path."""
+"""The output z of each linear layer, by its path."""
 
 
 class PredictiveCoding(Method):
-    """Each connection's output z is free, and the layer only predicts it, as μ.
+    """Predictive coding (Whittington and Bogacz 2017): learning from local prediction errors.
 
-    From the forward pass, the z descend the energy F = Σ ½‖z − μ‖² + β Σ loss. The gradient is
-    then ∂F/∂W / (β · examples), which needs only a layer's own input and error z − μ. With the
-    z at rest, it tends to backprop's as β → 0 (Whittington and Bogacz 2017).
+    The output z of each linear layer is a free variable, which the layer predicts as μ. Inference
+    starts from the forward pass, and runs gradient descent in z on the energy
 
-    The history gains `residual`, ‖∂F/∂z‖ at the end over that at the start: 0 is at rest.
+        F = Σ ½‖z − μ‖² + β Σ loss.
+
+    The gradient is then ∂F/∂W / (β · examples), which needs only a layer's own input and error
+    z − μ. Once inference has converged, it tends to backprop's gradient as β → 0.
+
+    `fit` logs `residual`: ‖∂F/∂z‖ after inference over that before, so 0 means converged.
 
     Args:
-        beta: β, how strongly the loss pulls on the outputs. Below 1e-4 it needs float64.
-        steps: Of the descent. Each carries the error back by one connection.
-        rate: The size of a step. One that would raise F is left out, and halves the rate.
+        beta: β, the weight of the loss in the energy. Below 1e-4 it needs float64.
+        steps: The number of inference steps. Each carries the error back by one linear layer, so
+            the default is 4 for each such layer, and at least 20.
+        rate: The inference step size. A step that would raise F is rejected, and halves the rate.
 
     >>> import jnn
     >>> model, (x, y) = jnn.mlp([8, 2], "tanh"), jnn.data.spirals(16)
@@ -51,12 +56,13 @@ class PredictiveCoding(Method):
     """
 
     beta: float = 0.1
-    steps: int = 20
+    steps: int | None = None
     rate: float = 0.2
 
     def __post_init__(self) -> None:
         require_positive("beta", self.beta)
-        require_count("steps", self.steps)
+        if self.steps is not None:
+            require_count("steps", self.steps)
         require_positive("rate", self.rate)
 
     def check(self, model: Layer, params: Params) -> None:
@@ -64,13 +70,13 @@ class PredictiveCoding(Method):
             self.refuse(model, "the prediction errors are small differences, which need float32")
         require_only_linear_weights(self, model, params)
         require_no_surrogate(self, model, params)
-        depth = sum(is_linear_layer(layer) for _, layer, _ in leaf_layers(model, params))
+        depth = _depth(model, params)
         if not depth:
             self.refuse(model, "it has no dense or convolutional layer whose output could relax")
-        if self.steps < depth:
+        if self.steps is not None and self.steps < depth:
             raise ValueError(
-                f"in steps={self.steps} the error cannot cross {depth} connections, so the first "
-                "would never learn; use several times as many steps as connections"
+                f"in steps={self.steps} the error cannot cross {depth} layers, so the first "
+                "would never learn; use several times as many steps as layers, or the default"
             )
 
     def gradient(
@@ -87,21 +93,24 @@ class PredictiveCoding(Method):
         with jax.default_matmul_precision("highest"):
             outputs, start = _predictions(objective.model, params, batch, {})
             self._require_a_visible_nudge(jnp.result_type(*start.values()))
-            rest, residual = self._relaxed(partial(energy, params), start)
+            steps = self.steps or max(20, 4 * _depth(objective.model, params))
+            rest, residual = self._infer(partial(energy, params), start, steps)
             d_params = optax.tree.scale(1 / nudge, jax.grad(energy)(params, rest))
         return Gradient(outputs, d_params, metrics={"residual": residual})
 
     def _require_a_visible_nudge(self, dtype: jnp.dtype) -> None:
-        """The errors z − μ are of size β, so rounding spoils a share of about 30 ε / β of them."""
+        """The errors z − μ are of size β, so their relative rounding error is about 30 ε / β."""
         if self.beta < (least := 800 * jnp.finfo(dtype).eps):
             raise ValueError(
                 f"at beta={self.beta:g} the prediction errors are lost in the rounding of {dtype}; "
                 f"raise beta to {least:.0e} or more, or use float64"
             )
 
-    def _relaxed(
-        self, energy: Callable[[Activities], Array], z: Activities
+    def _infer(
+        self, energy: Callable[[Activities], Array], z: Activities, steps: int
     ) -> tuple[Activities, Array]:
+        """Descends the energy from `z`. Returns the final activities and the residual."""
+
         def at(z: Activities) -> _Point:
             return _Point(z, *jax.value_and_grad(energy)(z))
 
@@ -114,7 +123,7 @@ class PredictiveCoding(Method):
 
         first = at(z)
         rate = jnp.asarray(self.rate, first.energy.dtype)
-        (last, _), _ = lax.scan(step, (first, rate), length=self.steps)
+        (last, _), _ = lax.scan(step, (first, rate), length=steps)
         before, after = optax.tree.norm(first.slope), optax.tree.norm(last.slope)
         return last.z, after / jnp.where(before > 0, before, 1)
 
@@ -125,10 +134,14 @@ class _Point(NamedTuple):
     slope: Activities
 
 
+def _depth(model: Layer, params: Params) -> int:
+    return sum(is_linear_layer(layer) for _, layer, _ in leaf_layers(model, params))
+
+
 def _predictions(
     model: Layer, params: Params, batch: Batch, z: Activities
 ) -> tuple[Any, Activities]:
-    """The outputs and each connection's μ, in a pass where it hands on its `z`, if it has one."""
+    """Returns the outputs and each linear layer's μ, when its output is clamped to `z[path]`."""
     predictions: Activities = {}
 
     def substitute(path: str, prediction: Array) -> Array:
@@ -146,4 +159,4 @@ class _Clamped(LayerProxy):
 
     def forward(self, params: Params, x: Array, context: Context) -> tuple[Array, None]:
         # Inside a loop, a CPU runs autodiff's transposed convolution slowly (jax issue 12868).
-        return self.handed_on(CustomVJP(self.layer).forward(params, x, context)[0]), None
+        return self.substitute(CustomVJP(self.layer).forward(params, x, context)[0]), None

@@ -8,8 +8,8 @@ from .memory import recall as recall
 from .memory import trace as trace
 from .spin_glasses import observables as observables
 from .spin_glasses import tempering as tempering
-from .studies import annealing as annealing
-from .studies import capacity as capacity
+from .spin_glasses import annealing as annealing
+from .memory import capacity as capacity
 from .style import COLOURS as COLOURS
 from .style import MARKERS as MARKERS
 from .style import figure as figure

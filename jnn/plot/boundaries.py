@@ -13,6 +13,10 @@ from jnn.classic import Machine, Perceptron
 from jnn.core.arrays import column_names, label_array, real_array
 from jnn.layers.activations import Sigmoid
 from jnn.plot.style import COLOURS, MARKERS, add_legend, figure
+from jnn.core.checks import require_count
+from jnn.layers.context import Context
+from jnn.training.runs import Run
+from jnn.training.scoring import ends_in_sigmoid
 
 
 class Classifier(Protocol):
@@ -27,7 +31,8 @@ def decision_regions(
     """Plots a classifier's decision regions under a scatter plot of the examples.
 
     With two classes, the boundary and margin are drawn if the model has `scores`, and the weight
-    vector if it is linear. An SVM's support vectors are circled.
+    vector if it is linear. An SVM's support vectors are circled. A network's single output is
+    thresholded at 0, or at ½ if it ends in a sigmoid or fits the labels 0 and 1 better there.
 
     Args:
         model: A fitted classic learner or a `Run`, which takes two features.
@@ -44,11 +49,12 @@ def decision_regions(
     'x₁'
     """
     axes, x, classes = _scatter_examples(axes, model, x, y)
+    labels = label_array("y", y)
     grid = np.stack(
         np.meshgrid(*(np.linspace(*lim, 300) for lim in (axes.get_xlim(), axes.get_ylim())))
     )
     points = grid.reshape(2, -1).T
-    predicted = _predicted_classes(model, points, classes)
+    predicted = _predicted_classes(model, points, classes, x, labels)
     colours = ListedColormap([COLOURS[i % len(COLOURS)] for i in range(len(classes))])
     extent = (*axes.get_xlim(), *axes.get_ylim())
     options: Any = {"origin": "lower", "alpha": 0.18, "vmin": -0.5, "vmax": len(classes) - 0.5}
@@ -58,7 +64,7 @@ def decision_regions(
 
     if len(classes) == 2 and hasattr(model, "scores"):
         scores = np.asarray(model.scores(points)).reshape(300, 300)
-        closest = (np.where(np.asarray(y) == classes[1], 1, -1) * model.scores(x)).min()
+        closest = (np.where(labels == classes[1], 1, -1) * model.scores(x)).min()
         margin = 1 if isinstance(model, Machine) else closest
         levels, lines = ([-margin, 0, margin], [":", "-", ":"]) if margin > 0 else ([0], ["-"])
         axes.contour(*grid, scores, levels, colors="0.2", linestyles=lines, linewidths=1)
@@ -70,17 +76,29 @@ def decision_regions(
     return _set_aspect_and_legend(axes)
 
 
-def _predicted_classes(model: Any, points: np.ndarray, classes: np.ndarray) -> np.ndarray:
+def _predicted_classes(
+    model: Any, points: np.ndarray, classes: np.ndarray, x: np.ndarray, y: np.ndarray
+) -> np.ndarray:
     """Returns the index in `classes` of each point's predicted class."""
     predicted = np.asarray(model.predict(points))
-    if predicted.ndim == 1:
-        return np.searchsorted(classes, predicted)
-    if predicted.shape[1] > 1:
+    if predicted.ndim > 1 and predicted.shape[1] > 1:
         return predicted.argmax(1)
-    last = model.model
-    while hasattr(last, "layers"):
-        last = last.layers[-1]
-    return predicted[:, 0] >= (0.5 if isinstance(last, Sigmoid) else 0)
+    if isinstance(model, Run) and len(classes) <= 2:
+        return predicted.ravel() >= _threshold(model, x, y)
+    if not np.isin(predicted, classes).all():
+        raise ValueError("the model predicts values that are not labels in y; give a classifier")
+    return np.searchsorted(classes, predicted.ravel())
+
+
+def _threshold(run: Run, x: np.ndarray, y: np.ndarray) -> float:
+    """A `Run` does not keep its loss, so a least-squares fit is recognised by its outputs."""
+    if ends_in_sigmoid(run.model, run.params, x, Context()):
+        return 0.5
+    if set(y.tolist()) != {0, 1}:
+        return 0
+    outputs = run.predict(x).ravel()
+    between = (outputs >= 0) & (outputs < 0.5)  # these are class 1 at 0, and class 0 at ½
+    return 0.5 if between[y == 0].mean() > between[y == 1].mean() + 0.2 else 0
 
 
 def perceptron_path(
@@ -111,6 +129,7 @@ def perceptron_path(
     """
     if fitted.path is None or fitted.path.shape[1:] != (3,):
         raise ValueError("fit a perceptron on two features and two classes, with path=True")
+    require_count("most", most)
     plane, count = figure(2, panel=(5.2, 4.2))[1] if axes is None else axes
     _scatter_examples(plane, fitted, x, y)
     steps = np.flatnonzero(fitted.path[:, :2].any(1))

@@ -8,13 +8,15 @@ from matplotlib.figure import Figure
 
 from jnn.gradients.diagnostics import Signals, root_mean_square
 from jnn.plot.style import COLOURS, figure
+from numpy.typing import ArrayLike
+from jnn.layers.base import Params
 
 
 def signals(found: Signals) -> Figure:
-    """The size of each layer's output, δ and parameter gradient, on logarithmic axes.
+    """Plots the size of each layer's output, δ and parameter gradient, on logarithmic axes.
 
     Args:
-        found: From `jnn.signals`.
+        found: The result of `jnn.signals`.
 
     Returns:
         A figure with a panel for each of the three, and a row for each layer.
@@ -38,7 +40,7 @@ def signals(found: Signals) -> Figure:
         sizes = np.array([root_mean_square(value) for value in values], float)
         known = ~np.isnan(sizes)
         axes.plot(sizes[known], positions[known], "o-")
-        # A layer that is exactly dead has no place on a logarithmic axis.
+        # A logarithmic axis cannot show a layer whose signal is exactly zero.
         scale = "log" if (sizes[known] > 0).all() else "linear"
         axes.set(xlabel=label, xscale=scale, ylim=(len(positions) - 0.5, -0.5))
         if scale == "log" and known.any():
@@ -52,16 +54,16 @@ def signals(found: Signals) -> Figure:
     return result
 
 
-def network(found: Signals, params: Any, x: Any, gradients: Any = None) -> Figure:
-    """A small MLP with the z, a and δ = ∂loss/∂z of the first example in each unit.
+def network(found: Signals, params: Params, x: ArrayLike, gradients: Params | None = None) -> Figure:
+    """Draws a small MLP, labelling each unit with z, a and δ = ∂loss/∂z for the first example.
 
-    Each line carries its weight or, if they are given, its entry of `gradients`.
+    Each edge is labelled with its weight or, if `gradients` is given, with its gradient.
 
     Args:
-        found: From `jnn.signals`, for dense layers of up to 6 units.
-        params: The model's.
-        x: The batch that `found` is from.
-        gradients: A tree like `params`.
+        found: The result of `jnn.signals`, for dense layers of up to 6 units.
+        params: The model's parameters.
+        x: The inputs that were given to `jnn.signals`, of shape (batch, features).
+        gradients: A pytree like `params`, such as that from `jnn.value_and_grad`.
 
     Returns:
         A figure with a column of units for each layer.

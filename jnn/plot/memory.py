@@ -11,6 +11,12 @@ from PIL import Image
 
 from jnn.hopfield import Trace
 from jnn.plot.style import COLOURS, add_legend, as_picture, blank, show_state, styled
+from collections.abc import Mapping
+from typing import Any
+from matplotlib.axes import Axes
+from jnn import hopfield
+from jnn.plot.style import MARKERS, figure
+from jnn.core.checks import require_count
 
 
 def recall(
@@ -38,8 +44,17 @@ def recall(
     '1 of 1 cues recalled exactly'
     """
     stored, cues, recalled = map(np.asarray, (stored, cues, recalled))
+    if not stored.shape == cues.shape == recalled.shape or stored.ndim < 2 or not stored.size:
+        raise ValueError(
+            "stored, cues and recalled must have one shape (cues, ...), not "
+            f"{stored.shape}, {cues.shape} and {recalled.shape}; give each cue's own pattern"
+        )
+    if names is not None and len(names) != len(cues):
+        raise ValueError(f"names must have one entry for each of the {len(cues):,} cues")
+    require_count("most", most)
     black, white = _pixel_range(stored)
-    wrong = (abs(stored - recalled) >= (white - black) / 255).reshape(len(cues), -1).sum(1)
+    is_right = abs(stored.astype(float) - recalled) < (white - black) / 255  # False for NaN
+    wrong = (~is_right).reshape(len(cues), -1).sum(1)
     failures = np.flatnonzero(wrong)[: int(np.ceil(most * (wrong > 0).mean()))]
     successes = np.flatnonzero(wrong == 0)[: most - len(failures)]
     shown = np.union1d(failures, successes)
@@ -78,7 +93,7 @@ def trace(steps: Trace, frames: int = 8) -> Figure:
     >>> trace(steps).axes[-1].get_ylabel()
     'energy'
     """
-    shown = np.unique(np.linspace(0, len(steps.states) - 1, frames).round().astype(int))
+    shown = _frame_indices(steps, frames)
     result = blank(max(5, 1.1 * len(shown)), 4.6)
     grid = result.add_gridspec(2, len(shown), height_ratios=[1, 1.9])
     for column, step in enumerate(shown):
@@ -114,7 +129,7 @@ def animate(steps: Trace, path: str | Path, frames: int = 60) -> None:
     ...     Path(folder, "recall.gif").read_bytes()[:3]
     b'GIF'
     """
-    shown = np.unique(np.linspace(0, len(steps.states) - 1, frames).round().astype(int))
+    shown = _frame_indices(steps, frames)
     pictures = [as_picture(steps.states[step], *_pixel_range(steps.states[-1])) for step in shown]
     zoom = max(1, 240 // max(pictures[0].size))
     size = (zoom * pictures[0].width, zoom * pictures[0].height)
@@ -129,6 +144,59 @@ def animate(steps: Trace, path: str | Path, frames: int = 60) -> None:
         duration=milliseconds if rest else 1000,
         loop=0,
     )
+
+
+def capacity(
+    found: hopfield.Capacity | Mapping[str, hopfield.Capacity],
+    theory: bool = False,
+    limit: float | None = None,
+    axes: Axes | None = None,
+) -> Figure:
+    """Plots the final overlap against the load P/N, with standard errors.
+
+    Args:
+        found: The result of `hopfield.capacity`, or a dict of results keyed by legend label. Each
+            combination of noise and temperature gets a curve.
+        theory: Whether to add the replica-symmetric curve of Hebb's rule.
+        limit: A load to mark with a vertical line, such as another rule's theoretical capacity.
+        axes: The axes to draw on. By default a new figure is created.
+
+    Returns:
+        The figure.
+
+    >>> import jax
+    >>> found = hopfield.capacity(32, [0.1, 0.3], key=jax.random.key(0), sets=2, cues=2)
+    >>> capacity(found, limit=0.138).axes[0].get_xlabel()
+    'load P/N'
+    """
+    named = found if isinstance(found, Mapping) else {f"N = {found.units}": found}
+    axes = axes or figure(panel=(6, 4))[1]
+    for number, (name, each) in enumerate(named.items()):
+        means, errors = (a.reshape(each.load.size, -1).T for a in each.overlap)
+        settings = [(n, t) for n in each.noise.ravel() for t in each.temperature.ravel()]
+        for (noise, temperature), mean, error in zip(settings, means, errors, strict=True):
+            label = f"{name}{f', noise {noise:g}' * bool(noise)}"
+            label += f", T = {temperature:g}" * bool(temperature)
+            style: Any = {"marker": MARKERS[number % len(MARKERS)], "ms": 4, "lw": 1, "capsize": 2}
+            axes.errorbar(each.load.ravel(), mean, error, label=label, **style)
+    highest = max(each.load.max() for each in named.values())
+    temperatures = np.unique(np.concatenate([e.temperature.ravel() for e in named.values()]))
+    for number, temperature in enumerate(temperatures if theory else ()):
+        loads = np.linspace(0, 1, 40) ** 0.5 * hopfield.theory.critical_load(temperature)
+        overlaps = [*hopfield.theory.overlap(loads, temperature), 0, 0]
+        loads = np.append(loads, [loads[-1], max(highest, loads[-1])])
+        axes.plot(loads, overlaps, "k--", lw=1.2, label=None if number else "theory")
+    if limit:
+        axes.axvline(limit, color="k", ls="--", lw=1.2, label=f"theory's limit, {limit:.3g}")
+    axes.set(xlabel="load P/N", ylabel="overlap with the pattern", ylim=(-0.03, 1.03))
+    axes.set_xlim(left=0)
+    add_legend(axes, fontsize=8, loc="lower left")
+    return axes.figure  # type: ignore[return-value]
+
+
+def _frame_indices(steps: Trace, frames: int) -> np.ndarray:
+    require_count("frames", frames, least=2)
+    return np.unique(np.linspace(0, len(steps.states) - 1, frames).round().astype(int))
 
 
 def _pixel_range(states: np.ndarray) -> tuple[float, float]:

@@ -1,4 +1,4 @@
-"""Figures of parallel tempering, and of observables against the temperature."""
+"""Figures of simulated annealing, parallel tempering, and observables against temperature."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -13,6 +13,7 @@ from jnn.core.estimates import bin_means
 from jnn.hopfield.analysis.observables import SYMBOLS, Observables
 from jnn.hopfield.dynamics.temper import Tempered
 from jnn.plot.style import MARKERS, add_legend, figure
+from numpy.typing import ArrayLike
 
 _LABELS = {
     "energy": "energy per unit",
@@ -31,18 +32,24 @@ _SHOWN_TEMPERATURES, _OVERLAP_BINS = 5, 41
 def observables(
     found: Observables | Sequence[Observables] | Mapping[str, Observables],
     names: str | Sequence[str] | None = None,
-    axes: Any = None,
+    axes: Axes | Sequence[Axes] | np.ndarray | None = None,
 ) -> Figure:
-    """Observables against the temperature with their standard errors, a panel for each.
+    """Plots observables against temperature, with standard errors and one panel for each.
 
     Args:
-        found: From `hopfield.observables` or `hopfield.disorder_average`: one, a list such as one
-            for each size, or a dict of named ones.
-        names: The fields to draw; by default all that were measured.
-        axes: To draw on, one for each name.
+        found: A result of `hopfield.observables` or `hopfield.disorder_average`, a list of them
+            (one for each system size, say), or a dict of them by legend label.
+        names: The fields to draw, such as `"binder"`. The default is all that were measured.
+        axes: The axes to draw on, one for each name. By default a new figure is created.
 
     Returns:
-        The figure. Its legend counts the samples that have not equilibrated.
+        The figure. Its legend counts the disorder samples that have not equilibrated.
+
+    >>> import jax
+    >>> from jnn import hopfield
+    >>> run = hopfield.temper(hopfield.lattice((4, 4)), [2.0, 3.0], key=jax.random.key(0))
+    >>> observables(hopfield.observables(run), "binder").axes[0].get_ylabel()
+    'Binder cumulant U'
     """
     listed = found if isinstance(found, Sequence) else [found]
     named: Any = found.items() if isinstance(found, Mapping) else [(None, each) for each in listed]
@@ -53,7 +60,7 @@ def observables(
     names = [names] if isinstance(names, str) else list(names)
     for name in names or [""]:
         require_choice("each of names", name, SYMBOLS)
-    panels = _panels(len(names)) if axes is None else list(np.ravel(axes))
+    panels = _panels(len(names)) if axes is None else list(np.ravel(np.array(axes, object)))
     if len(panels) != len(names):
         raise ValueError(f"axes must be one for each of the {len(names)} names, not {len(panels)}")
 
@@ -63,7 +70,7 @@ def observables(
             style["label"] = _legend_entry(label, each)
             panel.errorbar(each.temperatures, *getattr(each, name), **style)
         panel.set(xlabel="temperature", ylabel=_LABELS[name])
-    # Given by hand, since Matplotlib would leave out a label that starts with an underscore.
+    # Passed explicitly, since Matplotlib would omit a label that starts with an underscore.
     curves = [*panels[0].get_legend_handles_labels()[0], *panels[0].containers[-len(named) :]]
     curves = list({id(curve): curve for curve in curves}.values())
     add_legend(panels[0], curves, [curve.get_label() for curve in curves], fontsize=8)
@@ -86,13 +93,19 @@ def _panels(count: int) -> list[Axes]:
 
 
 def tempering(run: Tempered) -> Figure:
-    """What shows whether a run of `temper` went well: swap rates, energies in time, and P(q).
+    """Plots the diagnostics of parallel tempering: swap rates, energy traces and P(q).
 
     Args:
-        run: One run. Of its temperatures, up to five are drawn.
+        run: The result of `hopfield.temper`. Up to five of its temperatures are drawn.
 
     Returns:
         The figure, whose title says whether the run has equilibrated.
+
+    >>> import jax
+    >>> from jnn import hopfield
+    >>> run = hopfield.temper(hopfield.lattice((4, 4)), [2.0, 3.0], key=jax.random.key(0))
+    >>> [axes.get_ylabel() for axes in tempering(run).axes]
+    ['swap rate', 'energy per unit', 'P(q)']
     """
     if not isinstance(run, Tempered):
         raise TypeError(f"run must be a result of hopfield.temper, not {type(run).__name__}")
@@ -105,7 +118,7 @@ def tempering(run: Tempered) -> Figure:
     swaps.plot(midpoints, np.asarray(run.swap_rates).mean(0), marker="o", ms=3, lw=1)
     swaps.set(xlabel="temperature", ylabel="swap rate", ylim=(0, 1.02))
 
-    # A record or two are drawn as they are, and many as the means of bins.
+    # Long series are drawn as bin means.
     sweeps = run.thin * np.arange(1, energy.shape[-1] + 1)
     sweeps, energy = (bin_means(sweeps), bin_means(energy)) if len(sweeps) > 2 else (sweeps, energy)
     edges = _overlap_edges(run.units)
@@ -126,8 +139,43 @@ def tempering(run: Tempered) -> Figure:
     return result
 
 
+def annealing(
+    checked: ArrayLike, history: ArrayLike, final: ArrayLike, name: str = "energy"
+) -> Figure:
+    """Plots the progress of `hopfield.anneal`, and a histogram of the restarts' best values.
+
+    Args:
+        checked: The sweeps at which values were recorded, of shape (checks,): `result.checked`.
+        history: The values there, of shape (restarts, checks): `result.history`.
+        final: Each restart's best value, of shape (restarts,): `result.energy`.
+        name: The name of the quantity, for the axis labels.
+
+    Returns:
+        The figure.
+
+    >>> history = [[-1.0, -4.0], [-2.0, -3.0]]
+    >>> annealing([10, 20], history, final=[-4.0, -3.0]).axes[1].get_xlabel()
+    'best energy of a restart'
+    """
+    history, final = np.asarray(history), np.asarray(final)
+    result, (progress, ends) = figure(2)
+    progress.plot(checked, history.mean(0), label="mean")
+    progress.fill_between(
+        checked, history.min(0), history.max(0), alpha=0.25, label="range of restarts"
+    )
+    progress.set_xlabel("sweeps")
+    progress.set_ylabel(name, parse_math=False)
+    add_legend(progress)
+    ends.hist(final.astype(float), bins=min(25, len(np.unique(final)) + 1))
+    ends.set_xlabel(f"best {name} of a restart", parse_math=False)
+    ends.set_ylabel("restarts")
+    ends.ticklabel_format(axis="x", useOffset=False)
+    ends.locator_params(nbins=5, integer=True)
+    return result
+
+
 def _overlap_edges(units: int) -> np.ndarray:
-    """Each bin holds as many of the N + 1 values that q can take, or the bins would alternate."""
+    """Returns bin edges that give each bin equally many of q's N + 1 possible values."""
     width = -(-(units + 1) // _OVERLAP_BINS)
     spare = -(units + 1) % width
     return 2 * (np.arange(0, units + 2 + spare, width) - spare // 2 - 0.5) / units - 1

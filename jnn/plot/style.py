@@ -2,7 +2,7 @@
 
 import io
 import math
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -29,9 +29,19 @@ def blank(width: float, height: float) -> Figure:
     return _Figure(figsize=(width, height), dpi=110, layout="constrained")
 
 
+@overload
+def figure(*, panel: tuple[float, float] = ...) -> tuple[Figure, Axes]: ...
+
+
+@overload
+def figure(
+    columns: int = ..., rows: int = ..., panel: tuple[float, float] = ...
+) -> tuple[Figure, np.ndarray]: ...
+
+
 def figure(
     columns: int = 1, rows: int = 1, panel: tuple[float, float] = (4.6, 3.4)
-) -> tuple[Figure, Any]:
+) -> tuple[Figure, Axes | np.ndarray]:
     """Creates a figure with a grid of axes in jnn's style, without using `pyplot`.
 
     Args:
@@ -77,7 +87,8 @@ def as_picture(state: ArrayLike, black: float, white: float) -> Image.Image:
         state = state.reshape((side, side) if side**2 == state.size else (1, -1))
     elif state.shape[2:] != (3,):
         state = state.reshape(len(state), -1)
-    levels = np.clip((state - black) / (white - black or 1), 0, 1)
+    levels = np.clip((state.astype(float) - black) / (white - black or 1), 0, 1)
+    levels = np.nan_to_num(levels, nan=0.5)
     return Image.fromarray((255 * levels).round().astype(np.uint8))
 
 
@@ -87,7 +98,8 @@ def show_state(axes: Axes, state: ArrayLike, black: float = -1, white: float = 1
     Args:
         axes: The axes to draw on.
         state: An array of shape (height, width), or (height, width, 3) for colour. A vector is
-            drawn as a square if its length is a square number, and otherwise as one row.
+            drawn as a square if its length is a square number, and otherwise as one row. NaN is
+            drawn grey.
         black: The value drawn as black.
         white: The value drawn as white.
 

@@ -1,7 +1,7 @@
 """Figures of training."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -14,15 +14,21 @@ from jnn.training.grids import format_value
 from jnn.training.method_comparison import MethodComparison
 from jnn.training.runs import Run
 from jnn.training.sweeps import Sweep
+from numpy.typing import ArrayLike
+from jnn.core.arrays import AnyArray, label_array, real_array
+from jnn.core.checks import require_choice
+
+if TYPE_CHECKING:
+    from jnn.boltzmann import BoltzmannMachine
 
 _ANGLE = "degrees from true gradient"
 
 
-def history(run: Run) -> Figure:
-    """The loss and each metric by epoch, in training and validation.
+def history(run: "Run | BoltzmannMachine") -> Figure:
+    """Plots the learning curves: the loss and each metric by epoch, in training and validation.
 
     Args:
-        run: From `fit`, or one member of a sweep.
+        run: The result of `fit` or `boltzmann.train`, or one member of a sweep.
 
     Returns:
         A figure with a panel for the loss and one for each metric.
@@ -31,6 +37,10 @@ def history(run: Run) -> Figure:
     >>> history(Run(jnn.Dense(1), {}, {"loss": np.array([2.0, 1.0])})).axes[0].get_ylabel()
     'loss'
     """
+    if isinstance(run, Sweep):
+        raise TypeError("plot.history draws one run, such as sweep.best; for all, use plot.curves")
+    if not run.history:
+        raise ValueError(f"{run} has no history, since it did not come from training")
     names = [name for name in run.history if not name.startswith("val_")]
     result, row = figure(len(names))
     epochs = np.arange(1, run.epochs + 1)
@@ -47,10 +57,10 @@ def history(run: Run) -> Figure:
 
 
 def curves(runs: Sweep, name: str | None = None) -> Figure:
-    """A curve for each setting of a sweep: the mean over seeds, in a band of one standard error.
+    """Plots a sweep's learning curves: for each setting, the mean over seeds ± a standard error.
 
     Args:
-        runs: From `sweep`. Members that diverged are left out.
+        runs: The result of `sweep`. Members that diverged are left out.
         name: An entry of the history. By default `"val_loss"`, or else `"loss"`.
 
     Returns:
@@ -63,6 +73,7 @@ def curves(runs: Sweep, name: str | None = None) -> Figure:
     ['learning_rate=0.1', 'learning_rate=1']
     """
     name = name or ("val_loss" if "val_loss" in runs.history else "loss")
+    require_choice("name", name, runs.history)
     values = np.where(runs.diverged[..., None], np.nan, runs.history[name])
     means, errors = mean_and_error(values, -2)
     result, axes = figure(panel=(7.5, 4))
@@ -72,8 +83,8 @@ def curves(runs: Sweep, name: str | None = None) -> Figure:
             f"{key}={format_value(tried[i])}"
             for i, (key, tried) in zip(index, runs.grid, strict=True)
         ]
-        lost = runs.diverged[index].sum()
-        label = (", ".join(settings) or "mean") + (f" ({lost} diverged)" if lost else "")
+        diverged = runs.diverged[index].sum()
+        label = (", ".join(settings) or "mean") + (f" ({diverged} diverged)" if diverged else "")
         style = ["-", "--", ":", "-."][number // len(COLOURS) % 4]
         mean, error = means[index], errors[index]
         (line,) = axes.plot(epochs, mean, style, label=label, marker="." * (len(epochs) < 3))
@@ -87,16 +98,22 @@ def curves(runs: Sweep, name: str | None = None) -> Figure:
 
 
 def comparison(found: MethodComparison) -> Figure:
-    """The result of `compare_methods`: means over seeds, in bands of one standard error.
+    """Plots a comparison of methods, as means over seeds ± one standard error.
 
     The first row has the loss, each metric, time and memory. Below are the angles of up to eight
     evenly spaced layers to the true gradient. Without training, one panel has all the angles.
 
     Args:
-        found: From `compare_methods(..., methods=[...])`, which has an example.
+        found: The result of `compare_methods(..., methods=[...])`.
 
     Returns:
         A figure with one colour for each method.
+
+    >>> import jax, jnn, optax
+    >>> found = jnn.compare_methods(jnn.Dense(2), jnn.losses.hinge, optax.sgd(1), *jnn.data.xor(),
+    ...                             methods=["manual"], key=jax.random.key(0), seeds=2, repeats=1)
+    >>> [axes.get_ylabel() for axes in comparison(found).axes[:2]]
+    ['loss', 'accuracy']
     """
     if not isinstance(found, MethodComparison):
         raise TypeError(
@@ -108,7 +125,7 @@ def comparison(found: MethodComparison) -> Figure:
     rows = 1 + is_trained * -(-len(layers) // columns)
     result, grid = figure(columns, rows, panel=(3.4, 2.9))
     panels, below = list(grid[0] if rows > 1 else grid), list(np.ravel(grid)[columns:])
-    looks: list[dict[str, Any]] = [
+    styles: list[dict[str, Any]] = [
         {"color": COLOURS[i % len(COLOURS)], "marker": MARKERS[i % len(MARKERS)], "ms": 4}
         for i in range(len(found.names))
     ]
@@ -116,10 +133,10 @@ def comparison(found: MethodComparison) -> Figure:
     def draw(axes: Any, values: np.ndarray, first_epoch: int, label: str) -> None:
         epochs = first_epoch + np.arange(values.shape[-1])
         kept = np.where(found.diverged[..., None], np.nan, values)
-        for look, mean, error in zip(looks, *mean_and_error(kept, 1), strict=True):
-            axes.plot(epochs, mean, markevery=-(-len(epochs) // 12), **look)
+        for style, mean, error in zip(styles, *mean_and_error(kept, 1), strict=True):
+            axes.plot(epochs, mean, markevery=-(-len(epochs) // 12), **style)
             axes.fill_between(
-                epochs, mean - error, mean + error, color=look["color"], alpha=0.2, lw=0
+                epochs, mean - error, mean + error, color=style["color"], alpha=0.2, lw=0
             )
         axes.set_xlabel("epoch")
         axes.set_ylabel(label, parse_math=False)
@@ -129,7 +146,7 @@ def comparison(found: MethodComparison) -> Figure:
         draw(panels.pop(0), found.history(name), 1, name)
     for label, costs in (("time, ms", 1e3 * found.seconds), ("memory, MB", found.memory / 1e6)):
         axes = panels.pop(0)
-        bars = axes.barh(range(len(costs)), costs, color=[look["color"] for look in looks])
+        bars = axes.barh(range(len(costs)), costs, color=[style["color"] for style in styles])
         axes.bar_label(bars, fmt="%.3g", padding=2, size=8)
         axes.set(xlabel=f"one gradient's {label}", yticks=[], xlim=(0, 1.2 * costs.max()))
         axes.invert_yaxis()
@@ -148,34 +165,38 @@ def comparison(found: MethodComparison) -> Figure:
     for unused in panels + below:
         unused.axis("off")
     labels = [
-        name + (f" ({lost} diverged)" if lost else "")
-        for name, lost in zip(found.names, found.diverged.sum(1), strict=True)
+        name + (f" ({diverged} diverged)" if diverged else "")
+        for name, diverged in zip(found.names, found.diverged.sum(1), strict=True)
     ]
-    lines = [Line2D([], [], **look) for look in looks]
+    lines = [Line2D([], [], **style) for style in styles]
     add_legend(result, lines, labels, loc="outside upper center", ncols=min(columns, len(lines)))
     return result
 
 
 def confusion(
-    truth: Any, predicted: Any, classes: Sequence[Any] | np.ndarray | None = None
+    truth: ArrayLike, predicted: ArrayLike, classes: ArrayLike | None = None
 ) -> Figure:
-    """How often each true class was taken for each other: the confusion matrix.
+    """Plots a confusion matrix.
 
     Args:
-        truth: Each example's class.
-        predicted: The class that the model gave it.
-        classes: In the order to show. By default those that occur, sorted.
+        truth: The true labels, of shape (examples,).
+        predicted: The predicted labels, of the same shape.
+        classes: The labels in the order to show. The default is those that occur, sorted.
 
     Returns:
-        A figure with a row for each true class.
+        A figure with a row for each true class, and a column for each predicted one.
 
     >>> confusion(["a", "a", "b"], ["a", "b", "b"]).axes[0].images[0].get_array().tolist()
     [[1, 1], [0, 1]]
     """
-    names = np.unique([*truth, *predicted]).tolist() if classes is None else list(classes)
+    pairs = _paired(label_array("truth", truth), label_array("predicted", predicted))
+    occurring = np.unique(pairs).tolist()
+    names = occurring if classes is None else label_array("classes", classes).tolist()
     place = {name: i for i, name in enumerate(names)}
+    if missing := [name for name in occurring if name not in place]:
+        raise ValueError(f"classes lacks the label {missing[0]!r}")
     counts = np.zeros((len(names), len(names)), int)
-    np.add.at(counts, ([place[t] for t in truth], [place[p] for p in predicted]), 1)
+    np.add.at(counts, tuple([place[label] for label in row] for row in pairs.tolist()), 1)
     side = min(8, 3.4 + 0.3 * len(names))
     result, axes = figure(panel=(side, side))
     axes.imshow(counts, cmap="Blues")
@@ -191,13 +212,13 @@ def confusion(
     return result
 
 
-def predictions(truth: Any, predicted: Any, name: str = "value") -> Figure:
-    """Predicted against true values, with the line on which they would be equal.
+def predictions(truth: ArrayLike, predicted: ArrayLike, name: str = "value") -> Figure:
+    """Plots predicted against true values for a regression, with the diagonal.
 
     Args:
-        truth: Each example's target.
-        predicted: The value that the model gave it.
-        name: The target's, for the axes' labels.
+        truth: The targets, of shape (examples,) or (examples, 1).
+        predicted: The model's predictions, one for each target.
+        name: The name of the target, for the axis labels.
 
     Returns:
         A figure with a point for each example.
@@ -205,12 +226,26 @@ def predictions(truth: Any, predicted: Any, name: str = "value") -> Figure:
     >>> predictions([1, 2], [1.1, 1.8], "price").axes[0].get_xlabel()
     'true price'
     """
+    truth, predicted = _paired(real_array("truth", truth), real_array("predicted", predicted))
     result, axes = figure(panel=(4.6, 4.4))
     axes.plot(truth, predicted, ".", alpha=0.6)
     axes.axline((np.mean(truth),) * 2, slope=1, color="0.4", linewidth=1)
     axes.set_xlabel(f"true {name}", parse_math=False)
     axes.set_ylabel(f"predicted {name}", parse_math=False)
     return result
+
+
+def _paired(truth: AnyArray, predicted: AnyArray) -> np.ndarray:
+    """Stacks them to shape (2, examples), and refuses anything but one value for each example."""
+    both = [np.asarray(each) for each in (truth, predicted)]
+    if any(each.shape[1:] not in ((), (1,)) for each in both) or truth.size != predicted.size:
+        raise ValueError(
+            "truth and predicted must have one value for each example, not shapes "
+            f"{truth.shape} and {predicted.shape}; for a classifier's outputs, take argmax(1)"
+        )
+    if (truth.dtype.kind == "U") != (predicted.dtype.kind == "U"):
+        raise ValueError("one of truth and predicted holds text, and the other numbers")
+    return np.stack([each.ravel() for each in both])
 
 
 def _label_epochs(axes: Any, name: str, **legend: Any) -> None:

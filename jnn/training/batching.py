@@ -1,4 +1,4 @@
-"""Cutting examples into batches, of which the last may be short."""
+"""Splitting examples into minibatches, of which the last may be short."""
 
 from typing import NamedTuple
 
@@ -27,7 +27,7 @@ _ROW_BY_ROW = {
 
 
 def works_row_by_row(model: Layer) -> bool:
-    """Whether it is known that no example's output depends on the others in its batch.
+    """Whether each example's output is known to be independent of the rest of its batch.
 
     A short batch can then be padded with rows of zero weight, which saves compiling a second step.
     """
@@ -40,30 +40,31 @@ def declares_row_by_row(part: Spec) -> bool:
 
 
 class Batches(NamedTuple):
-    """Batches of one size."""
+    """A group of batches of the same size, stacked along the first axis."""
 
     numbers: Array
-    """Their places in the epoch."""
+    """Each batch's position in the epoch, of shape (batches,)."""
     rows: Array
+    """The indices of the examples, of shape (batches, batch size)."""
     real: Array | None
-    """Which rows are not padding, if any are."""
+    """False for padding rows, of the same shape. None if there is no padding."""
 
 
 def epoch_batches(order: Array, batch_size: int, pad: bool) -> list[Batches]:
-    """The batches of an epoch. Unless it is padded, a short one comes in a group of its own."""
+    """Splits `order` into batches. A short last one is padded, or else forms its own group."""
     size = len(order)
     full, left = divmod(size, batch_size)
     numbers = jnp.arange(full + bool(left), dtype=jnp.int32)
     if left and pad:
-        places = jnp.arange(len(numbers) * batch_size).reshape(-1, batch_size)
-        return [Batches(numbers, order[jnp.minimum(places, size - 1)], places < size)]
+        indices = jnp.arange(len(numbers) * batch_size).reshape(-1, batch_size)
+        return [Batches(numbers, order[jnp.minimum(indices, size - 1)], indices < size)]
     groups = [Batches(numbers[:full], order[: size - left].reshape(full, batch_size), None)]
     return groups + [Batches(numbers[full:], order[None, size - left :], None)] * bool(left)
 
 
 def pad_rows(examples: Examples, size: int) -> tuple[Examples, np.ndarray]:
-    """At least `size` rows, and which of them are real."""
-    places = np.arange(max(size, examples.size))
+    """Pads to at least `size` rows by repeating the last. Also returns a mask of the real rows."""
+    indices = np.arange(max(size, examples.size))
     if examples.size < size:
-        return examples.rows(np.minimum(places, examples.size - 1)), places < examples.size
-    return examples, places < examples.size
+        return examples.rows(np.minimum(indices, examples.size - 1)), indices < examples.size
+    return examples, indices < examples.size

@@ -1,4 +1,4 @@
-"""Checkpoints: a saved run, the rest of its state, and a fingerprint of what it belongs to."""
+"""Checkpoints: a saved `Run`, the training state, and a fingerprint of the call to `fit`."""
 
 import dataclasses
 import time
@@ -22,7 +22,7 @@ from jnn.training.trainer import EpochLog, State
 
 
 class Checkpoint:
-    """The file in which one particular run is kept."""
+    """The checkpoint file of one call to `fit`."""
 
     def __init__(self, path: str | Path, model: Layer, setup: Setup, start: State) -> None:
         self.path, self._setup, self._start, self._due = Path(path), setup, start, 0.0
@@ -31,7 +31,7 @@ class Checkpoint:
         self._epochs_in_file: int | None = None
 
     def resumed(self, epochs: int) -> tuple[State, list[EpochLog]]:
-        """Where the run stands: at its start if there is no file yet."""
+        """Returns the saved state and logs, or the initial state if there is no file yet."""
         exists = self.path.exists()
         # The first process waits here, so that it writes no file until all have looked for one.
         if not all_processes_agree(exists, self._setup.mesh):
@@ -77,12 +77,12 @@ class Checkpoint:
             whole = dataclasses.replace(run, model=self._model, resumable=resumable)
             write(self.path, whole, check_code=False)
         self._epochs_in_file = run.epochs
-        # Where epochs are quicker than writes, writing takes at most a tenth of the time.
+        # Delay the next write, so that writing takes at most a tenth of the training time.
         self._due = began + 10 * (time.perf_counter() - began)
 
 
 def _if_storable(model: Layer) -> Any:
-    """Resuming needs only the fingerprint, so a model that no file can hold is merely named."""
+    """Replaces a model that cannot be saved by its name. Resuming needs only the fingerprint."""
     try:
         encode(model, {}, check_code=False)
     except TypeError:

@@ -1,4 +1,4 @@
-"""Ways to a gradient side by side: one model trained by each, from the same starting points."""
+"""`compare_methods`: training one model by several methods, from the same initial parameters."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -6,6 +6,7 @@ from typing import Any, overload
 
 import optax
 from jax import Array
+from jaxtyping import PyTree
 
 from jnn.core.checks import as_key, require_count
 from jnn.core.sharding import without_ambient_mesh
@@ -16,12 +17,13 @@ from jnn.losses import Hinge, Loss, SigmoidCrossEntropy, SoftmaxCrossEntropy, To
 from jnn.methods.base import Method
 from jnn.training.examples import is_stream
 from jnn.training.method_comparison import MethodComparison, Optimizer, Study
+from jnn.training.optimizers import is_optimizer
 
 type Entry = str | Method | tuple[str | Method, Optimizer]
 type Methods = Sequence[Entry] | Mapping[str, Entry]
 
 _NO_UPDATE = optax.set_to_zero()
-_FOR_CLASSES = (SoftmaxCrossEntropy, SigmoidCrossEntropy, TokenCrossEntropy, Hinge)
+_CLASSIFICATION_LOSSES = (SoftmaxCrossEntropy, SigmoidCrossEntropy, TokenCrossEntropy, Hinge)
 
 
 @overload
@@ -29,8 +31,8 @@ def compare_methods(
     model: Layer,
     loss: Loss,
     optimizer: Optimizer | Params,
-    x: Any,
-    y: Any = None,
+    x: PyTree,
+    y: PyTree = None,
     context: Context | None = None,
     repeats: int | None = None,
     *,
@@ -39,7 +41,7 @@ def compare_methods(
     seeds: int = 3,
     epochs: int = 10,
     progress: bool | None = None,
-    **options: Any,
+    **options: object,
 ) -> MethodComparison: ...
 
 
@@ -48,8 +50,8 @@ def compare_methods(
     model: Layer,
     loss: Loss,
     params: Params,
-    x: Any,
-    y: Any,
+    x: PyTree,
+    y: PyTree,
     context: Context | None = None,
     repeats: int | None = None,
 ) -> Comparison: ...
@@ -60,8 +62,8 @@ def compare_methods(
     model: Layer,
     loss: Loss,
     optimizer: Optimizer | Params | None = None,
-    x: Any = None,
-    y: Any = None,
+    x: PyTree = None,
+    y: PyTree = None,
     context: Context | None = None,
     repeats: int | None = None,
     *,
@@ -70,38 +72,39 @@ def compare_methods(
     seeds: int | None = None,
     epochs: int | None = None,
     progress: bool | None = None,
-    **options: Any,
+    **options: object,
 ) -> MethodComparison | Comparison:
     """Trains one model by each method, and measures accuracy, alignment, time and memory.
 
     Seed s is the run that `fit` makes with `jax.random.fold_in(key, s)`, so all methods get the
-    same first parameters and the same batches. Angles are taken before training and after each
-    epoch, on one batch that is spread evenly over the training data.
+    same initial parameters and the same batches. Angles to the true gradient are measured before
+    training and after each epoch, on one batch that is spread evenly over the training data.
 
-    Given parameters in the optimiser's place, it trains nothing, and compares one gradient on all
-    of `x`. Without `methods`, that is manual backprop against autodiff, with compile times and
-    rounding errors.
+    Given parameters instead of an optimiser, it does not train, and compares one gradient on all
+    of `x`. Without `methods`, it then compares manual backprop with autodiff.
 
     Args:
-        model: Any layer.
-        loss: As for `fit`.
-        optimizer: One of Optax's, or the parameters.
-        x: An array or a tree of arrays, which all runs share.
-        y: The targets, if there are any.
-        context: A graph's edges, or a mask of real time steps.
-        repeats: How often each gradient is timed; by default, for a second.
-        methods: A list, or a dict by the names to show. Each is a value for `method=`, or a pair
-            of that and an optimiser of its own.
-        key: From which the seeds are made.
-        seeds: 3 by default.
-        epochs: 10 by default.
-        progress: Whether to show a bar; by default, on a terminal or in a notebook.
-        options: Those of `fit`, other than `patience`, `callback` and `checkpoint`. `method=m` is
-            short for `methods=["autodiff", m]`. With a loss for classes, `metrics` is
-            `["accuracy"]` by default.
+        model: Any layer, such as `jnn.mlp([64, 10])`.
+        loss: A `Loss`, or a function of (outputs, targets), as in `fit`.
+        optimizer: An Optax optimiser, or the model's parameters.
+        x: The inputs, of shape (examples, ...), or a pytree of such arrays.
+        y: The targets, of shape (examples, ...), if there are any.
+        context: A graph's edges, or a sequence mask.
+        repeats: The number of timed calls of each gradient. The default is a second's worth.
+        methods: A list of values for `method=`, or a dict of them by display name. An entry can
+            also be a pair (method, optimiser).
+        key: The PRNG key from which each seed's key is derived.
+        seeds: The number of runs for each method. The default is 3.
+        epochs: The number of epochs in each run. The default is 10.
+        progress: Whether to show a progress bar. By default a terminal or notebook gets one.
+        **options: Keywords of `fit`, except `patience`, `callback` and `checkpoint`. `method=m` is
+            short for `methods=["autodiff", m]`. With a classification loss, `metrics` defaults
+            to `["accuracy"]`.
 
     Returns:
-        The runs and the measurements. It prints as a table, and `jnn.plot.comparison` draws it.
+        A `MethodComparison`, which prints as a table, and which `jnn.plot.comparison` draws.
+        Without `methods`, a table with the fields `manual` and `autodiff`, each of which has
+        `timing`, `compile_time`, `memory` and the rounding `error`.
 
     >>> import jax, jnn
     >>> x, y = jnn.data.xor()
@@ -112,29 +115,30 @@ def compare_methods(
     """
     if x is None or (y is None and is_stream(x)):
         raise ValueError("compare_methods needs the data as arrays x and y, which all runs share")
-    if methods is None and "method" in options:
-        methods = ["autodiff", options.pop("method")]
-    if _is_optimizer(optimizer):
+    given: dict[str, Any] = options
+    if methods is None and "method" in given:
+        methods = ["autodiff", given.pop("method")]
+    if is_optimizer(optimizer):
         epochs = 10 if epochs is None else epochs
     else:
-        params = _only_params(optimizer, options.pop("params", None))
+        params = _only_params(optimizer, given.pop("params", None))
         _refuse("without an optimiser", epochs=epochs)
         if methods is None:
-            _refuse("without methods=", key=key, seeds=seeds, progress=progress, **options)
+            _refuse("without methods=", key=key, seeds=seeds, progress=progress, **given)
             return compare_backprop(model, loss, params, x, y, context, repeats)
         optimizer, epochs, key = _NO_UPDATE, 0, as_key(key, "compare_methods")
-        options = {"batch_size": None, **options, "params": params}
-    _refuse("beside methods=", method=options.get("method"))
-    _refuse("where all methods train equally long", patience=options.get("patience"))
+        given = {"batch_size": None, **given, "params": params}
+    _refuse("beside methods=", method=given.get("method"))
+    _refuse("where all methods train equally long", patience=given.get("patience"))
     seeds = 3 if seeds is None else seeds
     require_count("seeds", seeds)
     require_count("epochs", epochs, least=0)
     if repeats is not None:
         require_count("repeats", repeats)
-    if isinstance(loss, _FOR_CLASSES) and y is not None:
-        options.setdefault("metrics", ["accuracy"])
-    options["context"] = context
-    study = Study(model, loss, x, y, as_key(key, "compare_methods"), epochs, options)
+    if isinstance(loss, _CLASSIFICATION_LOSSES) and y is not None:
+        given.setdefault("metrics", ["accuracy"])
+    given["context"] = context
+    study = Study(model, loss, x, y, as_key(key, "compare_methods"), epochs, given)
     return study.compare(_named(methods, optimizer), seeds, repeats, progress)
 
 
@@ -147,7 +151,7 @@ def _named(methods: Methods | None, optimizer: Any) -> dict[str, tuple[Any, Opti
     entries = list(methods.values() if isinstance(methods, Mapping) else methods)
     pairs = [entry if isinstance(entry, tuple) else (entry, optimizer) for entry in entries]
     for pair in pairs:
-        if len(pair) != 2 or not _is_optimizer(pair[1]):
+        if len(pair) != 2 or not is_optimizer(pair[1]):
             raise ValueError(f"a tuple in methods must be (method, optimiser), not {pair!r}")
     names = (
         list(map(str, methods)) if isinstance(methods, Mapping) else [_name(m) for m, _ in pairs]
@@ -161,10 +165,6 @@ def _name(method: Any) -> str:
     """`ForwardGradient(directions=8)` is "forward gradient (directions=8)"."""
     kind, bracket, settings = str(method).removesuffix("()").partition("(")
     return f"{re.sub('(?<=[a-z])(?=[A-Z])', ' ', kind).lower()} {bracket}{settings}".strip()
-
-
-def _is_optimizer(value: Any) -> bool:
-    return hasattr(value, "init") and hasattr(value, "update")
 
 
 def _only_params(in_place: Any, by_keyword: Params | None) -> Params:

@@ -1,7 +1,7 @@
-"""`jax.jit` for functions of a trainer, with a bound on the compiled code that is kept.
+"""`jax.jit` for functions of a `Trainer`, with a bounded cache of compiled code.
 
 An Optax optimiser is a pair of closures, so two calls of `optax.adam(1e-3)` are unequal, and each
-compiles anew. A module-level `jax.jit` would keep the code of thousands that are never seen again.
+compiles again. A module-level `jax.jit` would keep the code of every optimiser that it ever saw.
 """
 
 from collections.abc import Callable, Hashable

@@ -1,4 +1,4 @@
-"""Hashes of data, and of what a function computes."""
+"""Hashes of data and of traced code."""
 
 import hashlib
 import re
@@ -27,7 +27,7 @@ def data_digest(*trees: Any) -> str:
 
 
 def code_digest(traced: ClosedJaxpr) -> str:
-    """Covers every operation and constant, and no name. It changes with JAX's version."""
+    """Hashes a jaxpr's operations and constants, but no names. It depends on JAX's version."""
     return data_digest(list(_parts(traced)))
 
 

@@ -1,6 +1,6 @@
-"""Measuring a model on data, a batch at a time."""
+"""`evaluate` and `predict`: running a model on a data set, one batch at a time."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -9,6 +9,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jaxtyping import PyTree
+from numpy.typing import ArrayLike
 
 from jnn.core.checks import require_count
 from jnn.gradients.loss_adapters import as_loss
@@ -18,7 +20,14 @@ from jnn.layers.context import Context, prepared
 from jnn.losses import Loss
 from jnn.training.batching import Batches, epoch_batches, pad_rows, works_row_by_row
 from jnn.training.examples import Examples, checked_examples
-from jnn.training.scoring import Scorer, Totals, as_metrics, scorer_for, select_counted
+from jnn.training.scoring import (
+    GivenMetrics,
+    Scorer,
+    Totals,
+    as_metrics,
+    scorer_for,
+    select_counted,
+)
 
 
 @partial(jax.jit, static_argnames="batch_size")
@@ -31,6 +40,7 @@ def score_examples(
     context: Context,
     batch_size: int,
 ) -> dict[str, Array]:
+    """Returns the loss and each metric over all of `examples`."""
     size = examples.effective_batch_size(batch_size, context)
 
     def of_batch(one: Batches) -> tuple[Totals, Any]:
@@ -46,14 +56,14 @@ def score_examples(
 
 
 def concatenate_groups(groups: Sequence[tuple[Totals, Any]]) -> tuple[Totals, Any]:
-    """From groups of stacked batches, the totals of every batch and the outputs of every row."""
+    """Joins groups of stacked batches into the totals of each batch and the outputs of each row."""
     totals, outputs = zip(*groups, strict=True)
     rows = jax.tree.map(lambda stack: stack.reshape(-1, *stack.shape[2:]), outputs)
     return jax.tree.map(lambda *parts: jnp.concatenate(parts), *zip(totals, rows, strict=True))
 
 
 def _for_prediction(context: Context | None) -> Context:
-    """Even with a key for dropout, no output may depend on the other rows of its batch."""
+    """Selects running statistics, so that no output depends on the other rows of its batch."""
     context = prepared(context)
     if context.batch_statistics:
         raise ValueError(
@@ -67,29 +77,29 @@ def evaluate(
     model: Layer,
     loss: Loss,
     params: Params,
-    x: Any,
-    y: Any,
-    metrics: Iterable[str] | Mapping[str, Any] = (),
+    x: PyTree,
+    y: PyTree,
+    metrics: GivenMetrics = (),
     batch_size: int = 512,
     context: Context | None = None,
-    weights: Any = None,
+    weights: ArrayLike | None = None,
 ) -> dict[str, float]:
-    """The loss and each metric over all examples.
+    """Computes the loss and metrics of a model over a data set.
 
     Args:
-        model: Any layer.
-        loss: Averaged over the batches, each of which counts by its size.
-        params: The model's parameters, from `init` or from a run.
-        x: An array or a tree of arrays, with a row for each example.
-        y: The targets.
-        metrics: `["accuracy"]`, or names for losses and for functions of (outputs, targets).
-            A function is given all the outputs at once.
-        batch_size: The examples in one pass.
-        context: A graph's edges, or a mask of real time steps.
-        weights: One for each example.
+        model: Any layer, such as `jnn.mlp([64, 10])`.
+        loss: A `Loss`, or a function of (outputs, targets). Batches are weighted by their size.
+        params: The model's parameters, from `model.init` or `run.params`.
+        x: The inputs, of shape (examples, ...), or a pytree of such arrays.
+        y: The targets, of shape (examples, ...).
+        metrics: `["accuracy"]`, or a dict from names to losses or functions of (outputs, targets).
+            A function gets the outputs of all examples at once.
+        batch_size: The number of examples in each forward pass.
+        context: A graph's edges, or a sequence mask.
+        weights: Each example's weight, of shape (examples,).
 
     Returns:
-        The value of `"loss"`, and that of each metric.
+        A dict with the value of `"loss"` and of each metric.
 
     >>> import jnn
     >>> x, y = np.array([[2.0], [-1.0], [-1.0]]), np.array([1, 1, 0])
@@ -112,19 +122,19 @@ def evaluate(
 
 
 def predict(
-    model: Layer, params: Params, x: Any, batch_size: int = 512, context: Context | None = None
-) -> Any:
-    """The model's outputs for all of `x`. The device holds one batch at a time.
+    model: Layer, params: Params, x: PyTree, batch_size: int = 512, context: Context | None = None
+) -> PyTree:
+    """Computes a model's outputs for a data set. The device holds one batch at a time.
 
     Args:
-        model: Any layer.
-        params: Its parameters, from `init` or from a run.
-        x: An array or a tree of arrays, with a row for each example.
-        batch_size: The examples in one pass.
-        context: A graph's edges, a mask of real time steps, or a key that turns dropout on.
+        model: Any layer, such as `jnn.mlp([64, 10])`.
+        params: The model's parameters, from `model.init` or `run.params`.
+        x: The inputs, of shape (examples, ...), or a pytree of such arrays.
+        batch_size: The number of examples in each forward pass.
+        context: A graph's edges, a sequence mask, or a key that turns dropout on.
 
     Returns:
-        The outputs, as NumPy arrays.
+        The outputs, as a NumPy array of shape (examples, ...) or a pytree of them.
 
     >>> import jnn
     >>> predict(jnn.ReLU(), {}, [[-1.0], [2.0]]).tolist()

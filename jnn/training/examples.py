@@ -26,7 +26,7 @@ class Examples(NamedTuple):
     y: Any = None
     weights: Any = None
     mask: Any = None
-    """The context's mask, whose rows must follow their examples."""
+    """The context's sequence mask, kept here so that it is shuffled with its examples."""
 
     @property
     def size(self) -> int:
@@ -36,12 +36,12 @@ class Examples(NamedTuple):
         return jax.tree.map(lambda array: array[chosen], self)
 
     def effective_batch_size(self, wanted: int, context: Context) -> int:
-        """The size of a batch. The nodes of one graph must stay together, and in order."""
+        """Returns the batch size to use. The nodes of a single graph must all stay in one batch."""
         is_one_graph = context.edges is not None and jax.tree.leaves(self.x)[0].ndim <= 2
         return self.size if is_one_graph else min(int(wanted), self.size)
 
     def batch(self, context: Context, real: Array | None = None) -> tuple[Batch, Any]:
-        """The examples as a batch, less those that are not `real`, and their total weight."""
+        """Returns a `Batch` in which padding rows have zero weight, and the total weight."""
         context = replace(context, mask=self.mask)
         if real is None and self.weights is None:
             return Batch(self.x, self.y, context), self.size
@@ -52,7 +52,7 @@ class Examples(NamedTuple):
 
 
 class Columns(NamedTuple):
-    """The column names of the training data, by which other DataFrames are put in its order."""
+    """The column names of the training data, by which later DataFrames are reordered."""
 
     x: ColumnNames = None
     y: ColumnNames = None
@@ -65,7 +65,7 @@ class Columns(NamedTuple):
 def checked_examples(
     examples: Examples, whose: str = "", columns: Columns | None = None
 ) -> Examples:
-    """`examples` as arrays of one length, with no NaN but at padded steps."""
+    """Converts to arrays, and requires equal lengths and finite values outside padded steps."""
     parts = zip(Examples._fields, examples, (*(columns or Columns()), None, None), strict=True)
     examples = Examples(
         *(as_arrays(whose + name, gather(part), names) for name, part, names in parts)
@@ -99,8 +99,16 @@ def is_stream(x: Any) -> bool:
     return not is_array and (callable(x) or isinstance(x, Iterable))
 
 
+def _looks_like_x_and_y(source: Any) -> bool:
+    """As a stream, `(x, y)` would be two batches without targets, and train an identity map."""
+    if not isinstance(source, list | tuple) or len(source) != 2:
+        return False
+    first, second = (getattr(part, "shape", ())[:1] for part in source)
+    return bool(first) and first == second
+
+
 def examples_from(given: Any, name: str, has_targets: bool) -> Examples:
-    """From `(x, y, weights, mask)` or its beginning. Without targets, `x` stands for them too."""
+    """Unpacks `(x, y, weights, mask)` or a prefix of it. Without targets, `y` is set to `x`."""
     is_sequence = isinstance(given, tuple | list)
     parts = given if is_sequence else [given]
     if has_targets and not (2 <= len(parts) <= 4 and parts[1] is not None):
@@ -112,7 +120,7 @@ def examples_from(given: Any, name: str, has_targets: bool) -> Examples:
 
 
 class Stream:
-    """Batches that need not fit in memory together, each checked as it arrives."""
+    """An iterable of batches, each of which is validated as it arrives."""
 
     def __init__(self, source: Any, passes: int) -> None:
         if isinstance(source, Iterator) and passes > 1:
@@ -120,11 +128,16 @@ class Stream:
                 "an iterator can be read only once; give a list of batches, or a function "
                 "from the epoch's number to a new iterator"
             )
+        if _looks_like_x_and_y(source):
+            raise ValueError(
+                "x is a pair of arrays and there is no y; pass (x, y) as two arguments or, "
+                "for two batches without targets, write [(first,), (second,)]"
+            )
         self.source, self.columns = source, Columns()
         self.has_targets = False
-        """As the first batch shows."""
+        """Whether the first batch has targets."""
         self.check: Callable[[Examples], Any] = lambda examples: None
-        """Run on every batch but the first, from which the caller learns what to check."""
+        """Validates each later batch. The caller sets it after inspecting the first."""
         batches = self._open(0)
         first = next(batches, None)
         if first is None:

@@ -1,7 +1,7 @@
-"""What tells one run from another: its data, and what its functions compute.
+"""Fingerprints of a training run, which stop a checkpoint from resuming a different run.
 
-A function is known by its traced code, which is exact but changes with the libraries' versions and
-the kind of device, and by its results on a trial, which outlast such changes.
+Data is compared by hash. A function is compared by a hash of its traced code, which is exact but
+changes with library versions and the device, and by its results on a trial batch, which do not.
 """
 
 import heapq
@@ -43,7 +43,7 @@ _SCHEDULE_COUNTS = np.geomspace(16, 2**27, 47).astype(np.int32)
 
 
 def fingerprint_of(setup: Setup, state: State) -> Fingerprint:
-    """For the run that begins at `state`."""
+    """Returns the fingerprint of the run that starts from `state`."""
     trainer, data = setup.trainer, setup.data
     edges, streamed, order = gather(data.context.edges), None, None
     if setup.stream is None:
@@ -93,7 +93,7 @@ def fingerprint_of(setup: Setup, state: State) -> Fingerprint:
 
 
 def first_difference(saved: Fingerprint, own: Fingerprint) -> str | None:
-    """What differs between two runs, if anything. Each comparison relies on those before it."""
+    """Names the first part that differs, or returns None. Each test assumes the earlier ones."""
     for what in (DATA, BATCH_SIZE, START):
         if saved["exact"][what] != own["exact"][what]:
             return what
@@ -104,7 +104,7 @@ def first_difference(saved: Fingerprint, own: Fingerprint) -> str | None:
 
     def has_other_results(what: str) -> bool:
         a, b = np.asarray(saved["results"][what]), own["results"][what]
-        # Some gradients are zero but for rounding, which differs between devices.
+        # Some gradients are zero up to rounding, which differs between devices.
         noise = (
             1e-2 * own["tolerance"] * np.nan_to_num(b, posinf=0).max(-1, keepdims=True, initial=0)
         )
@@ -126,7 +126,7 @@ def _forward(model: Layer, params: Params, batch: Batch) -> Any:
 
 @TrainerJit
 def _step(trainer: Trainer, state: State, trial: Examples, context: Context) -> tuple[Any, ...]:
-    """All that a step computes before the optimiser's update."""
+    """Returns everything that a training step computes before the optimiser's update."""
     params, scorer, (batch, weight) = state.params, trainer.scorer, trial.batch(context)
     objective = Objective(trainer.model, scorer.loss, state.hyperparameters.get("l2"))
     loss, found = objective.gradient(trainer.method, params, batch, state.method_state, state.key)
@@ -138,7 +138,7 @@ def _step(trainer: Trainer, state: State, trial: Examples, context: Context) -> 
 
 
 def _updated_statistics(model: Layer, params: Params, batch: Batch) -> list[Array]:
-    """From made-up old values, since the first batch replaces the initial ones at any momentum."""
+    """Updates dummy running statistics, since the first real update ignores the momentum."""
     if not has_statistics(params):
         return []
     old = with_statistics(params, jax.tree.map(lambda leaf: leaf + 1, params))
@@ -148,7 +148,7 @@ def _updated_statistics(model: Layer, params: Params, batch: Batch) -> list[Arra
 
 @TrainerJit
 def _update(trainer: Trainer, state: State, params: Params, size: Array) -> tuple[Any, Any, Any]:
-    """The change of made-up parameters under a made-up gradient, and the states around it."""
+    """Returns the update for a dummy gradient, the next optimiser state, and a fresh state."""
     optimizer = trainer.optimizer_for(state.hyperparameters)
     gradients = jax.tree.map(lambda leaf: (size * jnp.sin(300 * leaf)).astype(leaf.dtype), params)
     moved, after = optimizers.step_on_quadratic(optimizer, state.optimizer, params, gradients)
@@ -157,7 +157,7 @@ def _update(trainer: Trainer, state: State, params: Params, size: Array) -> tupl
 
 
 def _trial_updates(trainer: Trainer, state: State) -> np.ndarray:
-    """Gradients from 10⁻⁴ to 10⁴ bring out ε and clipping, and advanced counters a schedule."""
+    """Probes ε and clipping with gradients from 10⁻⁴ to 10⁴, and schedules with large counts."""
     values = np.random.RandomState(0).uniform(-0.01, 0.01, _SAMPLED_VALUES - 3)
     params = jax.tree.map(
         lambda leaf: jnp.asarray(np.resize(values.astype(leaf.dtype), leaf.shape)), state.params
@@ -175,8 +175,10 @@ def _trial_updates(trainer: Trainer, state: State) -> np.ndarray:
 
 
 def _checksums(tree: Any) -> np.ndarray:
-    """Two numbers for each array, which are close if the arrays are: its positive and its negative
-    values, summed with uneven weights."""
+    """Returns two numbers for each array, which are close if the arrays are.
+
+    They are unevenly weighted sums of its positive and of its negative values.
+    """
     sums = []
     for leaf in jax.tree.leaves(tree):
         is_key = jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
@@ -188,7 +190,7 @@ def _checksums(tree: Any) -> np.ndarray:
 
 
 def _stream_digests_and_trial(stream: Stream, size: int, edges: Any) -> tuple[int, int, Examples]:
-    """Digests of epoch 0 without and with its order, and a batch that does not depend on that."""
+    """Returns epoch 0's unordered and ordered checksums, and an order-independent trial batch."""
     unordered = ordered = 0
 
     def rows() -> Iterator[tuple[Any, int, list[np.ndarray]]]:
@@ -215,6 +217,6 @@ def _environment() -> str:
 
 @cache
 def _source_checksum() -> str:
-    """Its source and not its version, which stays the same while it is being edited."""
+    """Identifies jnn by its source, since the version stays the same during development."""
     sources = sorted(Path(__file__).parents[1].rglob("*.py"))
     return f"jnn {zlib.crc32(b''.join(path.read_bytes() for path in sources)):08x}"

@@ -1,8 +1,9 @@
 """Training one model."""
 
+import inspect
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import jax
 import numpy as np
@@ -21,8 +22,10 @@ from jnn.losses import Loss
 from jnn.methods.base import Method
 from jnn.training.checkpoints import Checkpoint
 from jnn.training.loop import TrainingLoop, initial_state
-from jnn.training.preparation import GivenMetrics, Options, set_up
+from jnn.training.optimizers import is_optimizer
+from jnn.training.preparation import Options, set_up
 from jnn.training.runs import DivergedError, Run, first_epochs, format_last_epoch, run_from
+from jnn.training.scoring import GivenMetrics
 from jnn.training.trainer import Step
 
 
@@ -53,44 +56,45 @@ def fit(
     checkpoint: str | Path | None = None,
     progress: bool | None = None,
 ) -> Run:
-    """Minimises the mean loss over the examples. The same key gives the same run.
+    """Trains a model by minibatch gradient descent on the mean loss.
+
+    The same key gives the same run.
 
     Args:
         model: Any layer, such as `jnn.mlp([64, 10])`.
-        loss: One of `jnn.losses`, a `Loss` of your own, or a function of a batch's outputs and
-            targets that gives one number, or one for each example.
-        optimizer: One of Optax's. Reuse the object: a new one compiles anew, and the code of only
-            the latest 16 is kept.
-        x: An array or a tree of arrays. Or, without `y`, an iterable of batches, each `(x, y)`
-            or just `x`, or a function from the epoch's number to one.
-        y: The targets. Where there are none, as for an autoencoder, the loss is given `x`.
-        key: For the first parameters, the order of the examples, dropout and the method.
+        loss: One of `jnn.losses`, your own `Loss`, or a function of a batch's (outputs, targets)
+            that returns a scalar or one value for each example.
+        optimizer: An Optax optimiser. Reuse the object, because each new one compiles again.
+        x: The inputs, of shape (examples, ...), or a pytree of such arrays. Without `y`, it can be
+            an iterable of batches, each `(x, y)` or `x`, or a function from the epoch to one.
+        y: The targets, of shape (examples, ...). Without them, the loss gets `x` as its targets.
+        key: The PRNG key for initialisation, shuffling, dropout and the method.
         epochs: The number of passes over the data.
-        batch_size: `"auto"` is 128, or an iterable's own. None is all examples.
-        method: As for `value_and_grad`: a name, or an object from `jnn.methods`.
+        batch_size: `"auto"` is 128, or an iterable's own size. None is the full batch.
+        method: `"auto"`, `"autodiff"`, `"manual"` or an object from `jnn.methods`.
         l2: Adds ½ · l2 · Σ‖kernel‖² to the loss.
-        context: A graph's edges, or a mask. Dropout draws from its key, if it has one.
-        params: Where to start. By default, `model.init(key, x)`.
-        weights: A weight for each example in the loss and the metrics.
-        validation: `(x, y)`, followed by weights and a mask where they are needed; or just `x`.
-        metrics: `["accuracy"]`, or names for losses or for functions of (outputs, targets).
-        patience: Early stopping: end after this many epochs without a lower validation loss, and
-            keep the best parameters.
-        monitor: A jittable function of each step's `params`, `gradients`, `loss`, `x` and `y`. Its
-            results are stacked in `run.monitored`.
-        shuffle: `"auto"` shuffles arrays in each epoch, and takes an iterable as it comes.
-        compute_dtype: Such as `jnp.bfloat16`. Parameters, the loss and the optimiser keep their
-            precision.
-        mesh: Devices to spread each batch over. Each holds all the data.
-        callback: Given the run so far after each epoch. Returning True ends the run.
-        checkpoint: A file that is kept up to date, and from which the same call resumes.
-        progress: Whether to show a bar; by default, on a terminal or in a notebook.
+        context: A graph's edges, or a sequence mask. If it has a key, dropout uses that.
+        params: The initial parameters. The default is `model.init(key, x)`.
+        weights: Each example's weight in the loss and the metrics, of shape (examples,).
+        validation: Held-out data: `(x, y)`, `(x, y, weights)`, `(x, y, weights, mask)`, or `x`.
+        metrics: `["accuracy"]`, or a dict from names to losses or functions of (outputs, targets).
+        patience: Early stopping: stop after this many epochs without a lower validation loss, and
+            return the best parameters.
+        monitor: A jittable function of an object with each step's `params`, `gradients`, `loss`,
+            `x` and `y`. Its results are stacked in `monitored`.
+        shuffle: Whether to shuffle in each epoch. `"auto"` shuffles arrays, but not an iterable.
+        compute_dtype: The dtype for mixed precision, such as `jnp.bfloat16`. The parameters, the
+            loss and the optimiser keep theirs.
+        mesh: The devices for data parallelism. Each holds all the data, and gets part of a batch.
+        callback: A function that gets the `Run` so far after each epoch. True stops the training.
+        checkpoint: A file that is updated during training, and from which the same call resumes.
+        progress: Whether to show a progress bar. By default a terminal or notebook gets one.
 
     Returns:
-        The trained parameters, and the loss and metrics of each epoch.
+        A `Run`, with the trained `params` and the `history` of the loss and metrics by epoch.
 
     Raises:
-        DivergedError: If the loss stops being finite. It holds the last good state.
+        DivergedError: If the loss stops being finite. Its `run` is the last finite state.
 
     >>> import jnn
     >>> x, y = jnn.data.xor()
@@ -99,9 +103,9 @@ def fit(
     >>> run.predict(x).argmax(1).tolist()
     [0, 1, 1, 0]
     """
-    if not hasattr(optimizer, "update"):
+    if not is_optimizer(optimizer):
         raise TypeError(
-            f"optimizer must be an Optax one such as optax.adam(1e-3), not {optimizer!r}"
+            f"optimizer must be an Optax one such as optax.adam(1e-3), not {optimizer!r:.80}"
         )
     require_count("epochs", epochs, least=0)
     passes = epochs + (checkpoint is not None)  # its fingerprint reads the data too
@@ -130,7 +134,7 @@ def fit(
             for count in loop.epochs_per_call(epochs - done, one_by_one=callback is not None):
                 after, log = loop.advance(state, count)
                 gained = int(after.epoch) - done
-                # One assignment, so that Ctrl-C never finds the two out of step.
+                # A single assignment, so that Ctrl-C cannot leave the two inconsistent.
                 state, logs = after, logs + [first_epochs(log, gained)] * bool(gained)
                 done += gained
                 if gained:
@@ -148,6 +152,14 @@ def fit(
     return run
 
 
+def with_fit_defaults(**given: Any) -> Options:
+    """Returns the options for `set_up`, with `fit`'s defaults for those that are not given."""
+    names, parameters = Options.__annotations__, inspect.signature(fit).parameters
+    if unknown := given.keys() - names.keys():
+        raise TypeError(f"there is no option {min(unknown)!r}; the options are {', '.join(names)}")
+    return cast(Options, {name: parameters[name].default for name in names} | given)
+
+
 def _says_stop(answer: Any) -> bool:
-    """A comparison of NumPy's or JAX's numbers gives their own True, not Python's."""
+    """Whether a callback returned True, as a Python, NumPy or JAX boolean."""
     return answer is True or (getattr(answer, "dtype", None) == np.bool_ and bool(answer))

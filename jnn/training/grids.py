@@ -39,7 +39,7 @@ def format_value(value: np.generic) -> str:
 
 
 class HashablePartial(Spec):
-    """As `functools.partial`, but equal ones share their compiled code."""
+    """Like `functools.partial`, but equal instances share their compiled code."""
 
     function: Callable[..., Any]
     arguments: tuple[tuple[str, Any], ...]
@@ -51,15 +51,16 @@ class HashablePartial(Spec):
 def compilation_groups(
     optimizer: Any, hyperparameters: Hyperparameters, count: int, params: Params
 ) -> Iterator[tuple[Any, np.ndarray, Hyperparameters]]:
-    """Splits the members by the settings that the optimiser needs as Python numbers.
+    """Groups a sweep's members by the hyperparameters that the optimiser cannot take as tracers.
 
     Yields:
-        The optimiser with those filled in, the members that have them, and their other settings.
+        The optimiser function with those filled in, the indices of the members that have them, and
+        those members' other hyperparameters.
     """
     first = {name: values[0].item() for name, values in hyperparameters.items() if name != "l2"}
     traced: list[str] = []
     for name, value in first.items():
-        # A flag may be tested with `is`, which a tracer would pass in silence.
+        # Flags are never traced: `flag is True` would silently be false for a tracer.
         if not isinstance(value, bool) and _can_trace(optimizer, first, [*traced, name], params):
             traced.append(name)
     fixed = [name for name in first if name not in traced]

@@ -1,4 +1,4 @@
-"""Running a trainer's epochs as compiled calls, for one run or a stack of runs."""
+"""The training loop: running a `Trainer`'s epochs, for one run or for a sweep's stack of runs."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -26,7 +26,10 @@ _SECONDS_PER_CALL = 0.25  # between calls the bar moves, checkpoints are written
 
 
 class TrainingLoop:
-    """Advances a state by some epochs. Where it can, it does so in one compiled call."""
+    """Advances the training state by several epochs in one compiled call.
+
+    Streamed batches, and convolutions on a CPU, are instead run one step at a time from Python.
+    """
 
     def __init__(self, setup: Setup, state: State) -> None:
         trainer, data = setup.trainer, setup.data
@@ -42,17 +45,19 @@ class TrainingLoop:
             _require_plateau_accumulation(trainer, state, None if self.stream else steps)
 
     def epochs_per_call(self, left: int, one_by_one: bool = False) -> Iterator[int]:
-        """How many epochs to run in each call. It times what the caller does with each."""
-        count, most = 1, 1 if one_by_one else self.max_epochs
+        """Yields how many epochs to run next, adapted to the time that the last ones took."""
+        count, max_epochs = 1, 1 if one_by_one else self.max_epochs
         while left > 0:
             count, began = min(count, left), time.perf_counter()
             yield count
             left -= count
-            fitting = count * _SECONDS_PER_CALL / (time.perf_counter() - began)
-            count = int(broadcast_from_first_process(max(1, min(most, int(fitting))), self.mesh))
+            affordable = count * _SECONDS_PER_CALL / (time.perf_counter() - began)
+            count = int(
+                broadcast_from_first_process(max(1, min(max_epochs, int(affordable))), self.mesh)
+            )
 
     def advance(self, state: State, count: int) -> tuple[State, EpochLog]:
-        """The state `count` epochs on, and a log whose first `count` rows are those epochs."""
+        """Returns the state after `count` epochs, and a log whose first `count` rows are valid."""
         is_stack = state.epoch.ndim > 0
         state, log = self._advance(put_on_mesh(state, self.mesh, split=is_stack), count)
         return put_on_mesh(state, self.mesh, split=is_stack), gather(log)
@@ -60,9 +65,9 @@ class TrainingLoop:
     def _advance(self, state: State, count: int) -> tuple[State, EpochLog]:
         if not self.steps_from_python:
             return _epochs(self.trainer, state, self.data, np.int32(count), self.max_epochs)
-        truths: list[Any] = []
+        targets: list[Any] = []
         after, by_step = state, []
-        for take, arguments in self._steps(state, truths):
+        for take, arguments in self._steps(state, targets):
             after, result = take(self.trainer, after, *arguments)
             by_step.append(result)
             jax.block_until_ready(by_step[-3:-2])  # or the queue would fill memory with batches
@@ -73,18 +78,18 @@ class TrainingLoop:
         axis = state.epoch.ndim  # a stack's members come first
         totals = jax.tree.map(lambda *a: np.stack(a, axis), *totals)
         pairs = [(part, None) for part in outputs]
-        if truths:
+        if targets:
             pairs = [
                 select_counted((jax.tree.map(lambda a, n=size: a[:n], part), y), counted)
-                for part, (size, y, counted) in zip(outputs, truths, strict=True)
+                for part, (size, y, counted) in zip(outputs, targets, strict=True)
             ]
-        judged = jax.tree.map(lambda *parts: _concatenated(parts, axis), *pairs)
-        after, history = _finish_epoch(self.trainer, state, after, totals, *judged, self.data)
+        for_metrics = jax.tree.map(lambda *parts: _concatenated(parts, axis), *pairs)
+        after, history = _finish_epoch(self.trainer, state, after, totals, *for_metrics, self.data)
         groups = jax.tree.map(lambda a: np.expand_dims(a, (0, axis + 1)), list(monitored))
         return after, EpochLog(history, groups)
 
-    def _steps(self, state: State, truths: list[Any]) -> Iterator[tuple[Any, tuple[Any, ...]]]:
-        """Each step's function and arguments. A stream's targets go to `truths` if needed."""
+    def _steps(self, state: State, targets: list[Any]) -> Iterator[tuple[Any, tuple[Any, ...]]]:
+        """Yields each step's function and arguments. Collects a stream's targets in `targets`."""
         trainer, data = self.trainer, self.data
         if self.stream is None:
             for group in _batches(trainer, state, data):
@@ -94,7 +99,7 @@ class TrainingLoop:
         for number, batch in enumerate(self.stream.epoch(int(state.epoch))):
             if trainer.scorer.full_data:
                 y = jax.tree.map(np.array, batch.y)  # a loader may reuse its buffer
-                truths.append((batch.size, y, trainer.scorer.counted(batch)))
+                targets.append((batch.size, y, trainer.scorer.counted(batch)))
             batch, real = pad_rows(batch, trainer.batch_size) if trainer.pads else (batch, None)
             yield _step_on_batch, (np.int32(number), batch, real, data.context)
 
@@ -134,15 +139,15 @@ def initial_state(
     return (jax.vmap(one) if keys.ndim else one)(keys, hyperparameters)
 
 
-@partial(TrainerJit, static_argnames="most")
+@partial(TrainerJit, static_argnames="max_epochs")
 def _epochs(
-    trainer: Trainer, state: State, data: Data, count: Array, most: int
+    trainer: Trainer, state: State, data: Data, count: Array, max_epochs: int
 ) -> tuple[State, EpochLog]:
     epoch = jax.jit(
         _vmap_if_stacked(state, partial(trainer.epoch, data=data))
     )  # so it is traced once
     shapes = jax.eval_shape(epoch, state)[1]
-    blank = jax.tree.map(lambda a: jnp.zeros((most, *a.shape), a.dtype), shapes)
+    blank = jax.tree.map(lambda a: jnp.zeros((max_epochs, *a.shape), a.dtype), shapes)
 
     def cond(loop: tuple[Array, State, EpochLog]) -> Array:
         return (loop[0] < count) & trainer.is_running(loop[1]).any()
@@ -186,14 +191,14 @@ def _finish_epoch(
 
 
 def member_bytes(trainer: Trainer, state: State, data: Data) -> int:
-    """Roughly the memory that one run takes while it trains. `state` need only have shapes."""
+    """Estimates the memory that one run needs in training. `state` may hold only shapes."""
     assert data.training is not None
     passing = _forward.eval_shape(trainer, state, data)
     return 2 * bytes_of((state, passing)) + 4 * data.training.size
 
 
 def _has_convolution(trainer: Trainer, state: State, data: Data) -> bool:
-    """Read from the traced code, so that it holds for users' layers and Flax modules too."""
+    """Inspects the traced forward pass, so that it also covers users' layers and Flax modules."""
 
     def within(jaxpr: Any) -> bool:
         own = any(step.primitive is lax.conv_general_dilated_p for step in jaxpr.eqns)

@@ -11,6 +11,7 @@ from jax import Array
 
 from jnn.core.checks import require_choice
 from jnn.core.estimates import mean_and_error
+from jnn.core.memory import program_bytes
 from jnn.core.progress import progress_bar
 from jnn.core.pytrees import Record, static
 from jnn.core.sharding import gather
@@ -21,7 +22,7 @@ from jnn.gradients.objective import Batch, Objective
 from jnn.layers.base import Layer, Params
 from jnn.losses import Loss
 from jnn.methods.base import Method, MethodState
-from jnn.training.fitting import fit
+from jnn.training.fitting import fit, with_fit_defaults
 from jnn.training.loop import initial_state
 from jnn.training.preparation import Setup, set_up
 from jnn.training.runs import DivergedError, Run
@@ -30,25 +31,33 @@ type Optimizer = optax.GradientTransformation
 
 
 class MethodComparison(ShownAsTable, Record):
-    """The same model, trained by several methods. Every array's first axis follows `names`."""
+    """The result of `compare_methods`. It prints as a table, and `plot.comparison` draws it.
+
+    >>> import jnn
+    >>> found = jnn.compare_methods(jnn.Dense(2), jnn.losses.hinge, optax.sgd(1), *jnn.data.xor(),
+    ...                             methods=["manual"], key=jax.random.key(0), seeds=2, repeats=1)
+    >>> found.entries, found.angles.shape, found.runs[0][1].epochs
+    (('loss', 'accuracy'), (1, 2, 11, 1), 10)
+    """
 
     names: tuple[str, ...] = static()
+    """The methods' names, in the order of the first axis of every array."""
     paths: tuple[str, ...] = static()
-    """The layers that have trainable parameters."""
+    """The paths of the layers that have trainable parameters."""
     runs: tuple[tuple[Run, ...], ...]
-    """By method, then by seed. A run that diverged ends at its last good epoch."""
+    """`runs[method][seed]`. A run that diverged ends at its last finite epoch."""
     diverged: np.ndarray
-    """(methods, seeds)."""
+    """Whether each run diverged, of shape (methods, seeds)."""
     angles: np.ndarray
-    """(methods, seeds, epochs + 1, layers): degrees from the true gradient, from the start on."""
+    """Degrees from the true gradient, of shape (methods, seeds, 1 + epochs, layers)."""
     seconds: np.ndarray
-    """The shortest time of one batch's gradient, since other work on the machine only adds."""
+    """The shortest measured time of one batch's gradient, of shape (methods,)."""
     memory: np.ndarray
-    """The bytes that it needs for the method's state, intermediate values and results."""
+    """The bytes of that gradient's intermediate values, results and state, of shape (methods,)."""
 
     @property
     def entries(self) -> tuple[str, ...]:
-        """The loss and metrics that all methods have: on the validation data, if there is any."""
+        """The history names that all methods share: the `val_` ones, if there are any."""
         histories = [run.history for runs in self.runs for run in runs if run.epochs]
         shared = [
             name for own in histories[:1] for name in own if all(name in h for h in histories)
@@ -56,7 +65,7 @@ class MethodComparison(ShownAsTable, Record):
         return tuple([name for name in shared if name.startswith("val_")] or shared)
 
     def history(self, name: str) -> np.ndarray:
-        """An entry of the runs' histories, of shape (methods, seeds, epochs). NaN where none is."""
+        """Returns a loss or metric, of shape (methods, seeds, epochs). Missing values are NaN."""
         known = dict.fromkeys(entry for runs in self.runs for run in runs for entry in run.history)
         require_choice("name", name, known)
         values = np.full((*self.diverged.shape, self.angles.shape[2] - 1), np.nan)
@@ -66,11 +75,11 @@ class MethodComparison(ShownAsTable, Record):
         return values
 
     def some_layers(self, most: int) -> np.ndarray:
-        """Evenly spaced indices into `paths`, since a deep model has too many to show."""
+        """Returns at most `most` evenly spaced indices into `paths`, for display."""
         return np.linspace(0, len(self.paths) - 1, min(most, len(self.paths))).round().astype(int)
 
     def table(self) -> Table:
-        """After the last epoch: the mean ± standard error over the seeds that did not diverge."""
+        """Tabulates the last epoch: mean ± standard error over the seeds that did not diverge."""
         seeds, epochs = self.angles.shape[1], self.angles.shape[2] - 1
         columns = {"method": list(self.names)}
         for name in self.entries:
@@ -101,7 +110,7 @@ class Study(NamedTuple):
     key: Array
     epochs: int
     options: dict[str, Any]
-    """Those of `fit`."""
+    """Keyword arguments for `fit`."""
 
     def compare(
         self,
@@ -112,7 +121,7 @@ class Study(NamedTuple):
     ) -> MethodComparison:
         keys = [jax.random.fold_in(self.key, seed) for seed in range(seeds)]
         setup = self.set_up(*next(iter(entries.values())))
-        # Drawn here, since each method would compile the model's `init` anew.
+        # Initialise here, or each method would compile the model's `init` again.
         starts = [
             _init(self.model, key, setup.example) if setup.params is None else setup.params
             for key in keys
@@ -126,9 +135,9 @@ class Study(NamedTuple):
         results: list[tuple[Run, bool, np.ndarray, tuple[str, ...]]] = []
         with progress_bar("run", len(entries) * seeds, progress) as show:
             for name, entry in entries.items():
-                aligned = self.alignment(by_seed[0].set_up(*entry))
+                align = self.alignment(by_seed[0].set_up(*entry))
                 for study in by_seed:
-                    results.append(study.run(*entry, aligned))
+                    results.append(study.run(*entry, align))
                     show(len(results), name)
         runs, diverged, angles, paths = zip(*results, strict=True)
         return MethodComparison(
@@ -141,11 +150,11 @@ class Study(NamedTuple):
         )
 
     def set_up(self, method: str | Method, optimizer: Optimizer) -> Setup:
-        options: Any = {**self.options, "method": method}
+        options = with_fit_defaults(**self.options | {"method": method})
         return set_up(self.model, self.loss, optimizer, self.x, self.y, self.epochs, options)
 
-    def probe(self, setup: Setup) -> Batch:
-        """A training batch from all over the data, which may be sorted by class."""
+    def probe_batch(self, setup: Setup) -> Batch:
+        """Returns evenly spaced training examples, since the data may be sorted by class."""
         training, context = gather((setup.data.training, setup.data.context))
         rows = np.arange(setup.trainer.batch_size) * training.size // setup.trainer.batch_size
         return training.rows(rows).batch(replace(context, key=self.key))[0]
@@ -154,38 +163,43 @@ class Study(NamedTuple):
         trainer = setup.trainer
         state = initial_state(trainer, self.key, setup.hyperparameters, setup.params, setup.example)
         objective = Objective(trainer.model, trainer.scorer.loss)
-        arguments = objective, trainer.method, state.params, self.probe(setup), state.method_state
+        arguments = (
+            objective,
+            trainer.method,
+            state.params,
+            self.probe_batch(setup),
+            state.method_state,
+        )
         compiled = _gradient.lower(*arguments, self.key).compile()
-        sizes: Any = compiled.memory_analysis()
-        memory = sizes.temp_size_in_bytes + sizes.output_size_in_bytes
-        return min(measure(compiled, *arguments, self.key, repeats=repeats).runs), memory
+        timing = measure(compiled, *arguments, self.key, repeats=repeats)
+        return min(timing.runs), program_bytes(compiled)
 
     def alignment(self, setup: Setup) -> Callable[[Run, Array], Any]:
-        objective, batch = Objective(self.model, setup.trainer.scorer.loss), self.probe(setup)
+        objective, batch = Objective(self.model, setup.trainer.scorer.loss), self.probe_batch(setup)
         method = setup.trainer.method
         return lambda run, key: compiled_alignment(
             objective, run.params, batch, method, run.method_state, key
         )
 
     def run(
-        self, method: Any, optimizer: Optimizer, aligned: Callable[[Run, Array], Any]
+        self, method: Any, optimizer: Optimizer, align: Callable[[Run, Array], Any]
     ) -> tuple[Run, bool, np.ndarray, tuple[str, ...]]:
-        seen = []
+        alignments = []
 
-        def look(run: Run) -> None:
-            seen.append(aligned(run, jax.random.fold_in(self.key, run.epochs)))
+        def record_angles(run: Run) -> None:
+            alignments.append(align(run, jax.random.fold_in(self.key, run.epochs)))
 
         problem = self.model, self.loss, optimizer, self.x, self.y
         options: Any = {**self.options, "method": method, "key": self.key, "progress": False}
         run, diverged = fit(*problem, epochs=0, **options), False
-        look(run)
+        record_angles(run)
         try:
-            run = fit(*problem, epochs=self.epochs, callback=look, **options)
+            run = fit(*problem, epochs=self.epochs, callback=record_angles, **options)
         except DivergedError as error:
             run, diverged = error.run, True
-        angles = np.full((self.epochs + 1, len(seen[0].paths)), np.nan)
-        angles[: len(seen)] = [found.angles for found in seen]
-        return run, diverged, angles, seen[0].paths
+        angles = np.full((self.epochs + 1, len(alignments[0].paths)), np.nan)
+        angles[: len(alignments)] = [found.angles for found in alignments]
+        return run, diverged, angles, alignments[0].paths
 
 
 @jax.jit

@@ -33,6 +33,9 @@ def first_difference(
     """What differs between the saved run and this one, if anything.
 
     Args:
+        saved: The checkpoint's `resumable` field.
+        setup: The current run.
+        start: Its initial state.
         streamed: The sum of the checksums of an iterable's rows.
         fits: Whether the saved state has the shapes of `start`.
     """
@@ -97,7 +100,7 @@ def _as_json(value: Any, arrays: dict[str, np.ndarray], path: str) -> Any:
 
 @TrainerJit
 def _probe(trainer: Trainer, start: State) -> jax.Array:
-    """The sizes of the optimiser's updates on made-up gradients."""
+    """The sizes of the optimiser's updates on dummy gradients."""
     optimizer = trainer.optimizer_for(start.hyperparameters)
     params = jax.tree.map(lambda leaf: jnp.ones((1,) * leaf.ndim, leaf.dtype), start.params)
 

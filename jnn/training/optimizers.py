@@ -20,14 +20,18 @@ _PLATEAU_TRIAL_STEPS = 64
 
 
 class SlowWeights(NamedTuple):
-    """The state of `optax.lookahead`, beside the slow half of the parameters that it wants."""
+    """The state of `optax.lookahead`, together with its slow weights."""
 
     slow: Params
     inner: Any
 
 
+def is_optimizer(value: object) -> bool:
+    return hasattr(value, "init") and hasattr(value, "update")
+
+
 def with_extra_arguments(optimizer: Any) -> Optimizer:
-    if isinstance(optimizer, optax.MultiSteps):  # it passes them on, but does not say so
+    if isinstance(optimizer, optax.MultiSteps):  # it forwards extra arguments undeclared
         return optax.GradientTransformationExtraArgs(optimizer.init, optimizer.update)
     return optax.with_extra_args_support(optimizer)
 
@@ -62,7 +66,7 @@ def apply_step(
     value_fn: Callable[[Params], Array],
     grad_fn: Callable[[Params], Params],
 ) -> tuple[Params, Any]:
-    """The parameters and the state after one step, on the batch that the two functions hold."""
+    """Returns the parameters and optimiser state after one step. The functions hold the batch."""
     if isinstance(state, SlowWeights):
         pair = optax.LookaheadParams(fast=params, slow=state.slow)
         updates, inner = optimizer.update(gradients, state.inner, pair)
@@ -78,11 +82,11 @@ def apply_step(
 
 
 def params_to_evaluate(state: Any, params: Params) -> Params:
-    """The iterate that Optax says to test and to keep. Gradients may be taken at another."""
+    """Returns the iterate to validate and return, which may not be the one being trained."""
     if isinstance(state, SlowWeights):
         return state.slow
     for sam in _find_states(state, contrib.SAMState):
-        if sam.cache is not None:  # between two true steps, `params` are the adversary's
+        if sam.cache is not None:  # between SAM's outer steps, `params` are adversarial
             params = _map_unmasked(
                 lambda true, now, s=sam: jnp.where(s.steps_since_sync > 0, true, now),
                 sam.cache,
@@ -106,7 +110,7 @@ def reduces_on_plateau(state: Any) -> bool:
 
 
 def plateau_sees_single_batches(optimizer: Optimizer, state: Any, params: Params) -> Array:
-    """Whether a `reduce_on_plateau` within it acts on one value, without averaging any."""
+    """Whether a `reduce_on_plateau` in the optimiser acts on single losses, without averaging."""
 
     def step(state: Any, _: None) -> tuple[Any, Any]:
         state = step_on_quadratic(optimizer, state, params, params)[1]
@@ -120,7 +124,7 @@ def plateau_sees_single_batches(optimizer: Optimizer, state: Any, params: Params
 def step_on_quadratic(
     optimizer: Optimizer, state: Any, params: Params, gradients: Params
 ) -> tuple[Params, Any]:
-    """A step on a made-up objective, Σ‖params‖², by which to learn about an optimiser."""
+    """Takes a step on the dummy objective Σ‖params‖², to probe how an optimiser behaves."""
 
     def quadratic(params: Params) -> Any:
         return sum((leaf**2).sum() for leaf in jax.tree.leaves(params))
@@ -131,12 +135,13 @@ def step_on_quadratic(
 
 
 def _find_states(state: Any, kind: type | tuple[type, ...]) -> list[Any]:
+    """Returns the nodes of the given types within an optimiser's state."""
     nodes = jax.tree.leaves(state, is_leaf=lambda node: isinstance(node, kind))
     return [node for node in nodes if isinstance(node, kind)]
 
 
 def _map_unmasked(function: Callable[..., Any], own: Any, params: Params) -> Params:
-    """Under `optax.masked` or `multi_transform`, a state covers only some of the parameters."""
+    """Maps over the leaves that a state covers, which under `optax.masked` are not all."""
 
     def is_masked(node: Any) -> bool:
         return isinstance(node, optax.MaskedNode)

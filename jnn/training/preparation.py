@@ -1,6 +1,6 @@
-"""From the arguments that `fit` and `sweep` share to a trainer and its data."""
+"""Validating the arguments that `fit` and `sweep` share, and building a `Trainer` from them."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, Literal, NamedTuple, TypedDict
 
@@ -16,7 +16,7 @@ from jnn.core.sharding import flat_mesh, gather, put_on_mesh
 from jnn.core.tables import by_path
 from jnn.gradients.input_checks import cached_by_shape, checked_outputs
 from jnn.gradients.loss_adapters import as_loss
-from jnn.gradients.mixed_precision import MixedPrecision as MixedPrecision
+from jnn.gradients.mixed_precision import MixedPrecision
 from jnn.gradients.objective import checked_l2
 from jnn.gradients.synthetic_batches import with_rows
 from jnn.layers.base import Layer, Params, require_layer
@@ -35,13 +35,11 @@ from jnn.training.examples import (
     examples_from,
     is_stream,
 )
-from jnn.training.scoring import Metrics, as_metrics, check_against_model, scorer_for
+from jnn.training.scoring import GivenMetrics, Metrics, as_metrics, check_against_model, scorer_for
 from jnn.training.trainer import Data, Step, Trainer
 
-type GivenMetrics = Iterable[str] | Mapping[str, Loss | Callable[[Any, Any], Any]]
 
-
-class Options(TypedDict, total=False):
+class Options(TypedDict):
     """The keywords that `fit` and `sweep` share. `fit` describes them."""
 
     batch_size: int | Literal["auto"] | None
@@ -60,33 +58,33 @@ class Options(TypedDict, total=False):
 
 
 class Setup(NamedTuple):
+    """Everything that `set_up` derives from the arguments."""
+
     trainer: Trainer
     data: Data
     stream: Stream | None
     example: Any
     """A batch of inputs, for `init`."""
     params: Params | None
-    """Those that the user gave, if any."""
+    """The initial parameters, if the user gave any."""
     shapes: Params
     """The parameters, or their shapes."""
     hyperparameters: dict[str, Any]
     mesh: Mesh | None
     columns: Columns
     given: tuple[Loss, Metrics]
-    """The loss and the metrics before they were fitted to the data."""
+    """The loss and the metrics as given, before they were adapted to weights and masks."""
 
 
 def set_up(
     model: Layer, loss: Loss, optimizer: Any, x: Any, y: Any, passes: int, options: Options
 ) -> Setup:
-    if unknown := options.keys() - Options.__annotations__.keys():
-        known = ", ".join(Options.__annotations__)
-        raise TypeError(f"there is no option {min(unknown)!r}; the options are {known}")
+    """Validates the arguments and moves the data to the device. `passes` counts reads of `x`."""
     require_layer("model", model)
-    loss, context = as_loss(loss), prepared(options.get("context"))
+    loss, context = as_loss(loss), prepared(options["context"])
     if isinstance(loss, ZeroOne):
         raise ValueError("zero_one has no gradient to train on; pass it in metrics=")
-    metrics = as_metrics(options.get("metrics", ()), loss)
+    metrics = as_metrics(options["metrics"], loss)
 
     if y is None and is_stream(x):
         stream, training = Stream(x, passes), None
@@ -95,14 +93,14 @@ def set_up(
         _refuse_options_for_arrays(options, context, batch_size)
     else:
         has_targets = y is not None
-        arrays = examples_from((x, y, options.get("weights"), context.mask), "x", has_targets)
+        arrays = examples_from((x, y, options["weights"], context.mask), "x", has_targets)
         stream, columns = None, Columns.of(arrays.x, arrays.y)
         first = training = checked_examples(arrays)
         batch_size = _batch_size(options, training, context)
     validation = _validation(options, first, columns, has_targets)
     example = first.rows(slice(batch_size)).x
 
-    params = gather(options.get("params"))
+    params = gather(options["params"])
     for path, leaf in by_path(params).items():
         require_finite(f"params' {path}", leaf)
     shapes = drawn_params.eval_shape(model, first.x) if params is None else params
@@ -111,7 +109,7 @@ def set_up(
     if not has_targets:
         _require_x_to_fit_as_targets(model, loss, shapes, first, context)
     scorer = scorer_for(model, loss, metrics, shapes, sets, context.edges, batch_size, streamed)
-    l2 = checked_l2(model, shapes, options.get("l2", 0))
+    l2 = checked_l2(model, shapes, options["l2"])
     if stream is not None:
 
         def check(batch: Examples) -> None:
@@ -123,10 +121,10 @@ def set_up(
 
         stream.check = check
 
-    if (shuffle := options.get("shuffle", "auto")) not in (True, False, "auto"):
+    if (shuffle := options["shuffle"]) not in (True, False, "auto"):
         raise ValueError(f"shuffle must be True, False or 'auto', not {shuffle!r}")
-    dtype, mesh = options.get("compute_dtype"), flat_mesh(options.get("mesh"))
-    monitor, method = options.get("monitor"), as_method(options.get("method", "auto"), model, loss)
+    dtype, mesh = options["compute_dtype"], flat_mesh(options["mesh"])
+    monitor, method = options["monitor"], as_method(options["method"], model, loss)
     pads = scorer.pads and declares_row_by_row(method)
     trainer = Trainer(
         model if dtype is None else MixedPrecision(model, jnp.dtype(dtype).name),
@@ -136,7 +134,7 @@ def set_up(
         batch_size,
         pads and not (monitor and _reads_the_batch(shapes, first, monitor=monitor)),
         bool(shuffle),
-        options.get("patience"),
+        options["patience"],
         monitor,
         mesh,
     )
@@ -153,7 +151,7 @@ def set_up(
 def _require_x_to_fit_as_targets(
     model: Layer, loss: Loss, params: Params, examples: Examples, context: Context
 ) -> None:
-    """The likeliest cause of a misfit is that the user forgot `y`."""
+    """Checks that the loss accepts `x` as its targets. If not, the user probably forgot `y`."""
     if isinstance(loss, TokenCrossEntropy):
         raise ValueError(
             "without targets a language model would learn to copy its input; pass tokens[:, :-1] "
@@ -170,7 +168,7 @@ def _require_x_to_fit_as_targets(
 
 
 def _on_device(data: Data, shapes: Params, mesh: Mesh | None, has_targets: bool) -> Data:
-    """Where `x` stands for the targets, the device holds it once."""
+    """Moves the data to the device. Without targets, `x` and `y` share one copy."""
     training = data.training
     is_shared = training is not None and not has_targets
     if training is not None and is_shared:
@@ -203,12 +201,12 @@ def _reads_the_batch(params: Params, examples: Examples, monitor: Callable[[Step
 
 
 def _refuse_options_for_arrays(options: Options, context: Context, size: int) -> None:
-    is_resized = options.get("batch_size") not in (size, None, "auto")
-    is_shuffled = options.get("shuffle", "auto") not in (False, "auto")
+    is_resized = options["batch_size"] not in (size, None, "auto")
+    is_shuffled = options["shuffle"] not in (False, "auto")
     fixes = {
         "batch_size": (is_resized, f"its batches are used as they come, and the first has {size}"),
         "shuffle": (is_shuffled, "shuffle it in a function of the epoch"),
-        "weights": (options.get("weights") is not None, "make each batch (x, y, weights)"),
+        "weights": (options["weights"] is not None, "make each batch (x, y, weights)"),
         "a mask": (context.mask is not None, "make each batch (x, y, None, mask)"),
     }
     for name, (is_given, fix) in fixes.items():
@@ -217,7 +215,7 @@ def _refuse_options_for_arrays(options: Options, context: Context, size: int) ->
 
 
 def _batch_size(options: Options, training: Examples, context: Context) -> int:
-    wanted = options.get("batch_size", "auto")
+    wanted = options["batch_size"]
     if wanted == "auto":
         wanted = 128
     elif wanted is not None:
@@ -234,8 +232,8 @@ def _batch_size(options: Options, training: Examples, context: Context) -> int:
 def _validation(
     options: Options, training: Examples, columns: Columns, has_targets: bool
 ) -> Examples | None:
-    given = options.get("validation")
-    if options.get("patience") is not None:
+    given = options["validation"]
+    if options["patience"] is not None:
         require_count("patience", options["patience"])
         if given is None:
             raise ValueError("patience watches the validation loss; pass validation=(x, y)")

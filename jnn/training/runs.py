@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from jaxtyping import PyTree
 
 from jnn.core.arrays import ColumnNames
 from jnn.core.pytrees import Record, static
@@ -17,36 +18,46 @@ from jnn.training.trainer import EpochLog, State, trained_params
 
 
 class Run(Record):
-    """A trained model, and how it got there. `fit` returns it, and has an example."""
+    """The result of `fit`: a trained model and its learning curves. `jnn.save` can store it.
+
+    >>> import jnn, optax
+    >>> x, y = jnn.data.xor()
+    >>> run = jnn.fit(jnn.Dense(2), jnn.losses.hinge, optax.sgd(0.1), x, y, key=jax.random.key(0))
+    >>> run.epochs, run.history["loss"].shape, run.params["kernel"].shape, run.predict(x).shape
+    (10, (10,), (2, 2), (4, 2))
+    """
 
     model: Layer
+    """The model, as it was given to `fit`."""
     params: Params
+    """The trained parameters. With `patience`, they are those of the best epoch."""
     history: dict[str, np.ndarray]
-    """For `loss`, each metric, and each with `val_` in front: one value an epoch."""
-    monitored: Any = None
-    """The monitor's results, one row a step. NaN fills up those that a short batch made smaller."""
+    """Arrays of shape (epochs,): `loss`, each metric, and with validation `val_loss` and so on."""
+    monitored: PyTree = None
+    """The monitor's results, of shape (steps, ...). Those of a short batch are padded with NaN."""
     best_epoch: int | None = None
     """With `patience`, the epoch that `params` are from, counted from 1."""
-    resumable: dict[str, Any] | None = None
-    """In a checkpoint, the rest of what `fit` needs in order to go on."""
+    resumable: dict[str, PyTree] | None = None
+    """In a checkpoint, the optimiser state and fingerprint that `fit` needs in order to resume."""
     columns: ColumnNames = static(default=None)
-    """The names of the columns, if it was trained on a DataFrame."""
+    """The column names, if the model was trained on a DataFrame."""
     method_state: MethodState = None
-    """What the method kept after the last epoch, such as its feedback matrices."""
+    """The method's state after the last epoch, such as its feedback matrices."""
 
     @property
     def epochs(self) -> int:
+        """The number of completed epochs."""
         return len(self.history["loss"])
 
-    def predict(self, x: Any, context: Context | None = None) -> Any:
-        """The trained model's outputs, computed in batches.
+    def predict(self, x: PyTree, context: Context | None = None) -> PyTree:
+        """Computes the trained model's outputs, in batches.
 
         Args:
-            x: Inputs like those of training. A DataFrame's columns are matched by name.
-            context: A graph's edges, a mask of real time steps, or a key that turns dropout on.
+            x: The inputs, of shape (examples, ...). A DataFrame's columns are matched by name.
+            context: A graph's edges, a sequence mask, or a key that turns dropout on.
 
         Returns:
-            NumPy arrays, with a row for each example.
+            The outputs, as a NumPy array of shape (examples, ...) or a pytree of them.
         """
         return predict(self.model, self.params, as_arrays("x", x, self.columns), context=context)
 
@@ -56,7 +67,19 @@ class Run(Record):
 
 
 class DivergedError(ArithmeticError):
-    """The loss stopped being finite. `run` holds the last good state."""
+    """Raised by `fit` when the loss or the parameters stop being finite.
+
+    Attributes:
+        run: The `Run` up to the last finite epoch.
+
+    >>> import jnn, optax
+    >>> problem = jnn.Dense(1), jnn.losses.squared_error, optax.sgd(1e30), *jnn.data.xor()
+    >>> try:
+    ...     jnn.fit(*problem, key=jax.random.key(0))
+    ... except DivergedError as error:
+    ...     print(error.run.epochs)
+    1
+    """
 
     def __init__(self, run: Run) -> None:
         layers = run.model.all_layers()
@@ -68,13 +91,17 @@ class DivergedError(ArithmeticError):
         )
         self.run = run
 
+    def __reduce__(self) -> tuple[type, tuple[Run]]:
+        """Lets it cross from a worker process. The default would pass the message as `run`."""
+        return type(self), (self.run,)
+
 
 def format_last_epoch(history: dict[str, np.ndarray]) -> str:
     return ", ".join(f"{name}={values[-1]:.4g}" for name, values in history.items())
 
 
 def run_from(model: Layer, state: State, logs: list[EpochLog], columns: ColumnNames) -> Run:
-    """`logs` hold the finished epochs and nothing else."""
+    """Builds a `Run` from the training state and the logs of the completed epochs."""
     history: Any = {"loss": np.zeros(0, np.float32)}
     monitored = None
     if logs:
@@ -94,9 +121,9 @@ def run_from(model: Layer, state: State, logs: list[EpochLog], columns: ColumnNa
 
 
 def first_epochs(log: EpochLog, count: int, members: bool = False) -> EpochLog:
-    """The first `count` epochs of an engine's log, with the monitor's rows running over steps.
+    """Trims a `TrainingLoop`'s log to `count` epochs, and gives the monitor one row per step.
 
-    For a stack of runs, `members` become the first axis.
+    With `members`, the log is of a stack of runs, which become the first axis.
     """
     axis = int(members)
     history, groups = jax.tree.map(lambda rows: np.asarray(rows)[:count].swapaxes(0, axis), log)
@@ -110,7 +137,7 @@ def first_epochs(log: EpochLog, count: int, members: bool = False) -> EpochLog:
 
 
 def concatenate_with_nan(parts: Sequence[np.ndarray], axis: int) -> np.ndarray:
-    """`np.concatenate`, where NaN fills up parts that are smaller along later axes."""
+    """Like `np.concatenate`, but parts that are smaller along later axes are padded with NaN."""
     if len({part.shape[axis + 1 :] for part in parts}) == 1:
         return np.concatenate(parts, axis)
     largest = np.max([part.shape for part in parts], 0)
@@ -124,4 +151,5 @@ def concatenate_with_nan(parts: Sequence[np.ndarray], axis: int) -> np.ndarray:
 
 
 def loss_first(name: str) -> tuple[bool, bool, str]:
+    """A sort key for history names: training before validation, and the loss before metrics."""
     return name.startswith("val_"), not name.endswith("loss"), name

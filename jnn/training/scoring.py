@@ -1,8 +1,8 @@
-"""The loss and the metrics of a run: fitting them to its data, and adding them up over batches."""
+"""The loss and metrics of a run: adapting them to its data, and summing them over batches."""
 
 import contextlib
 import dataclasses
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -10,6 +10,7 @@ import jax.extend
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jaxtyping import PyTree
 
 from jnn.core.checks import require_choice
 from jnn.core.memory import bytes_of, require_memory
@@ -31,6 +32,7 @@ from jnn.training.batching import declares_row_by_row, works_row_by_row
 from jnn.training.digests import code_digest
 from jnn.training.examples import Examples
 
+type GivenMetrics = Iterable[str] | Mapping[str, Loss | Callable[[PyTree, PyTree], jax.Array]]
 Metrics = tuple[tuple[str, Loss], ...]
 Totals = dict[str, tuple[Array, Array]]
 """For the loss and each averaged metric, a weighted sum over examples and the sum of weights."""
@@ -39,7 +41,7 @@ _ONLY_MOVE_VALUES = {"reshape", "squeeze", "transpose", "slice", "convert_elemen
 
 
 class Scorer(Spec):
-    """How a model's outputs are judged."""
+    """A run's loss and metrics, adapted to its weights and masks."""
 
     loss: Loss
     averaged: Metrics
@@ -49,9 +51,9 @@ class Scorer(Spec):
     masks_steps: bool
     """Whether outputs and targets have a value for each time step, to which a mask applies."""
     pads: bool
-    """Whether nothing that sees a batch could tell padding rows of zero weight from none."""
+    """Whether a batch may be padded with rows of zero weight, without changing any result."""
     code: str
-    """A digest of users' functions, so that one whose global variables changed is compiled anew."""
+    """A hash of users' functions, so that one whose global variables changed is compiled again."""
 
     def totals(
         self,
@@ -61,7 +63,7 @@ class Scorer(Spec):
         weight: Any,
         reported: Mapping[str, Array] | None = None,
     ) -> Totals:
-        """`reported` are the numbers that the method gives about its step."""
+        """Returns one batch's sums and weights. `reported` holds the method's own metrics."""
 
         def total(mean: Array, of: Loss) -> tuple[Array, Array]:
             own = jnp.asarray(weight * of.batch_count(batch.y, batch.weights, mask), loss.dtype)
@@ -79,12 +81,12 @@ class Scorer(Spec):
         return totals
 
     def results(self, totals: Totals, outputs: Any, y: Any) -> dict[str, Array]:
-        """From the stacked totals of all batches, and all the outputs and targets that count."""
+        """Returns the final loss and metrics, from all batches' totals, outputs and targets."""
         means = {name: sums.sum(0) / weights.sum(0) for name, (sums, weights) in totals.items()}
         return means | {name: metric(outputs, y) for name, metric in self.full_data}
 
     def counted(self, examples: Examples | None) -> tuple[np.ndarray, ...] | None:
-        """The index of the rows or steps that `whole` metrics are given, if that is not all."""
+        """Returns the indices of the rows or steps for `full_data` metrics, or None for all."""
         if examples is None or not self.full_data:
             return None
         rows = None if examples.weights is None else np.asarray(examples.weights) > 0
@@ -110,7 +112,7 @@ class MeanOf(Spec):
         return getattr(self.function, "__name__", repr(self.function))
 
 
-def as_metrics(metrics: Iterable[str] | Mapping[str, Any], loss: Loss) -> Metrics:
+def as_metrics(metrics: GivenMetrics, loss: Loss) -> Metrics:
     if not isinstance(metrics, Mapping):
         names = [metrics] if isinstance(metrics, str) else list(metrics)
         for name in names:
@@ -125,7 +127,7 @@ def as_metrics(metrics: Iterable[str] | Mapping[str, Any], loss: Loss) -> Metric
 def check_against_model(
     model: Layer, losses: Iterable[Loss], params: Params, examples: Examples, edges: Any
 ) -> tuple[Any, tuple[int, ...] | None]:
-    """As `checked_outputs`, for a loss and its metrics."""
+    """Like `checked_outputs`, for a loss followed by its metrics."""
     loss, *metrics = losses
     context = Context(None, edges, examples.mask)
     outputs, steps = checked_outputs(model, loss, params, examples.x, examples.y, context)
@@ -144,10 +146,9 @@ def scorer_for(
     batch_size: int,
     streamed: bool = False,
 ) -> Scorer:
-    """Checks each of the `sets` of examples, and fits the loss and the metrics to them.
+    """Validates each of the `sets` of examples, and adapts the loss and the metrics to them.
 
-    Args:
-        streamed: Whether the first set is only the first of many batches.
+    `streamed` says that the first set is only the first of many batches.
     """
     found = [
         check_against_model(model, [loss, *dict(metrics).values()], params, each, edges)
@@ -156,13 +157,15 @@ def scorer_for(
     lead = next((i for i, (_, steps) in enumerate(found) if steps), 0)
     (outputs, steps), y = found[lead], sets[lead].y
     weights = [np.asarray(each.weights) for each in sets if each.weights is not None]
-    only_select = not (streamed and weights) and all(len(set(w[w > 0])) == 1 for w in weights)
+    weights_only_select = not (streamed and weights) and all(
+        len(set(w[w > 0])) == 1 for w in weights
+    )
 
     averaged, full_data = [], []
     for name, metric in metrics:
         if isinstance(metric, FunctionLoss):
             mean = MeanOf(metric.function)
-            if only_select and not (steps and _depends_on_sequences(mean, outputs, y)):
+            if weights_only_select and not (steps and _depends_on_sequences(mean, outputs, y)):
                 full_data.append((name, mean))
                 continue
             metric = FunctionLoss(mean)
@@ -190,7 +193,7 @@ def _user_code_digest(losses: list[Loss], batch: tuple[Any, Any]) -> str:
     digests = []
     for loss in losses:
         if type(loss).__module__ != Loss.__module__:
-            # One that takes only the whole data, or that is at fault, is left to the real trace.
+            # If it fails on this batch shape, the real trace either works or raises the error.
             with contextlib.suppress(TypeError, ValueError):
                 traced = jax.make_jaxpr(lambda *b, own=loss: own.batch_mean(*b))(*batch)
                 digests.append(code_digest(traced))
@@ -199,7 +202,7 @@ def _user_code_digest(losses: list[Loss], batch: tuple[Any, Any]) -> str:
 
 @cached_by_shape
 def _depends_on_sequences(metric: MeanOf, outputs: Any, y: Any) -> bool:
-    """Whether it matters to the metric which steps belong to one sequence."""
+    """Whether the metric changes if each time step is treated as a separate sequence."""
     if len({leaf.shape[:2] for leaf in jax.tree.leaves((outputs, y))}) > 1:
         return True
     return not functions_agree(
@@ -216,7 +219,7 @@ def _configured_accuracy(
     found: Sequence[tuple[Any, Any]],
     edges: Any,
 ) -> ZeroOne:
-    """`metric`, told where the model's outputs say yes, and whether labels come several at once."""
+    """Sets the decision threshold of `metric`, and whether the targets are multi-label."""
     shape, first = found[0][0].shape, sets[0]
     if are_labels(shape, first.y.shape):
         return metric
@@ -226,17 +229,17 @@ def _configured_accuracy(
     ]
     threshold = metric.threshold
     if threshold is None:
-        aims_at_targets = isinstance(loss, SquaredError) and 0 <= min(map(np.min, targets)) < 0.5
+        regresses_on_0_1 = isinstance(loss, SquaredError) and 0 <= min(map(np.min, targets)) < 0.5
         context = Context(None, edges, first.mask)
-        is_half = aims_at_targets or _ends_in_sigmoid(model, params, first.x, context)
+        is_half = regresses_on_0_1 or ends_in_sigmoid(model, params, first.x, context)
         threshold = 0.5 if is_half else 0.0
     several = len(shape) > 1 and shape[-1] > 1 and any(map(is_multilabel, targets))
     return dataclasses.replace(metric, threshold=threshold, multilabel=metric.multilabel or several)
 
 
 @cached_by_shape
-def _ends_in_sigmoid(model: Layer, params: Params, x: Any, context: Context) -> bool:
-    """Read from the traced code, so that it holds for users' layers and Flax modules too."""
+def ends_in_sigmoid(model: Layer, params: Params, x: Any, context: Context) -> bool:
+    """Inspects the traced forward pass, so that it also covers users' layers and Flax modules."""
 
     def last_operation(jaxpr: Any, result: Any) -> str | None:
         for step in reversed(jaxpr.eqns):

@@ -1,8 +1,8 @@
-"""Training many seeds and settings at once."""
+"""Hyperparameter sweeps: training many seeds and settings at once, under `vmap`."""
 
 import dataclasses
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -33,28 +33,45 @@ from jnn.training import optimizers
 from jnn.training.examples import is_stream
 from jnn.training.grids import checked_grid, compilation_groups, format_value
 from jnn.training.loop import TrainingLoop, initial_state, member_bytes
-from jnn.training.preparation import GivenMetrics, Options, Setup, set_up
+from jnn.training.preparation import Options, Setup, set_up
 from jnn.training.runs import Run, first_epochs, loss_first
+from jnn.training.scoring import GivenMetrics
 from jnn.training.trainer import EpochLog, State, Step, trained_params
 
 
 class Sweep(ShownAsTable, Record):
-    """Many runs. Every array has one leading axis for each key of `grid`, then one for seeds."""
+    """The result of `sweep`. It prints as a table, and `plot.curves` draws it.
+
+    Every array starts with the axes (*grid, seeds): one for each hyperparameter, then the seed.
+    Indexing by those gives one member's `Run`, and iterating gives all of them in that order.
+
+    >>> import jnn
+    >>> runs = jnn.sweep(jnn.Dense(2), jnn.losses.hinge, optax.sgd, *jnn.data.xor(), seeds=3,
+    ...                  key=jax.random.key(0), grid={"learning_rate": [0.1, 1]})
+    >>> runs.final("loss").shape, len(runs), runs[1, 0].params["kernel"].shape
+    ((2, 3), 6, (2, 2))
+    """
 
     model: Layer
+    """The model, as it was given to `sweep`."""
     grid: tuple[tuple[str, np.ndarray], ...]
+    """The name and the values of each hyperparameter, in the order of the axes."""
     params: Params
+    """The trained parameters. Each leaf has shape (*grid, seeds, ...)."""
     history: dict[str, np.ndarray]
-    """NaN after a member's last epoch."""
-    monitored: Any
+    """The loss and metrics, of shape (*grid, seeds, epochs). NaN after a member's last epoch."""
+    monitored: PyTree
+    """The monitor's results, of shape (*grid, seeds, steps, ...)."""
     epochs: np.ndarray
-    """How many each member finished."""
+    """The number of epochs that each member completed."""
     kept_epochs: np.ndarray
     """The epoch that each member's parameters are from: its last or, with `patience`, its best."""
     diverged: np.ndarray
+    """Whether each member's loss stopped being finite."""
     columns: ColumnNames = static(default=None)
-    """The names of the columns, if it was trained on a DataFrame."""
+    """The column names, if the model was trained on a DataFrame."""
     method_state: MethodState = None
+    """Each member's method state, such as its feedback matrices."""
 
     def __getitem__(self, index: int | tuple[int, ...]) -> Run:
         """One member: an index for each key of the grid, then the seed."""
@@ -69,8 +86,14 @@ class Sweep(ShownAsTable, Record):
         kept = int(self.kept_epochs[index])
         return Run(self.model, params, history, monitored, kept, None, self.columns, state)
 
+    def __len__(self) -> int:
+        return self.epochs.size
+
+    def __iter__(self) -> Iterator[Run]:
+        return map(self.__getitem__, np.ndindex(self.epochs.shape))
+
     def final(self, name: str) -> np.ndarray:
-        """Each member's value of a history entry for its parameters; NaN if it diverged."""
+        """Returns a history entry at `kept_epochs`, of shape (*grid, seeds). NaN if diverged."""
         require_choice("name", name, self.history)
         kept = np.maximum(self.kept_epochs - 1, 0)[..., None]
         return np.where(
@@ -86,7 +109,7 @@ class Sweep(ShownAsTable, Record):
         return self[tuple(map(int, np.unravel_index(np.nanargmin(losses), losses.shape)))]
 
     def table(self) -> Table:
-        """The final mean ± standard error over the seeds that did not diverge."""
+        """Tabulates the final mean ± standard error over the seeds that did not diverge."""
         finals = [mean_and_error(self.final(name), -1).texts() for name in self.history]
         rows = [
             [format_value(values[i]) for i, (_, values) in zip(index, self.grid, strict=True)]
@@ -123,22 +146,43 @@ def sweep(
     mesh: Mesh | None = None,
     progress: bool | None = None,
 ) -> Sweep:
-    """`fit` for every seed and every combination in `grid`, under `vmap`.
+    """Runs `fit` for every seed and every combination of hyperparameters, under `vmap`.
 
-    Member s is the run that `fit` makes with `jax.random.fold_in(key, s)`. One that diverges is
-    marked, and the others go on. Arguments that are not listed here are as for `fit`.
+    Seed s is the run that `fit` makes with `jax.random.fold_in(key, s)`. A member that diverges is
+    marked, and the others continue.
 
     Args:
-        optimizer: A function such as `optax.adam`, given each key of `grid` other than `l2`; or
-            a finished optimiser if there are none.
-        x: An array or a tree of arrays, which all members share.
+        model: Any layer, such as `jnn.mlp([64, 10])`.
+        loss: A `Loss`, or a function of (outputs, targets), as in `fit`.
+        optimizer: A function such as `optax.adam`, which gets each key of `grid` except `l2` as a
+            keyword. If there is no such key, it can be an optimiser.
+        x: The inputs, of shape (examples, ...), or a pytree of such arrays.
+        y: The targets, of shape (examples, ...). Without them, the loss gets `x` as its targets.
+        key: The PRNG key from which each seed's key is derived.
+        epochs: The number of passes over the data.
         seeds: The number of runs for each combination of hyperparameters.
-        grid: Numbers to try for the optimiser's arguments and for `l2`. They share one
-            compilation, unless the optimiser needs them as Python numbers, as it does `nesterov`.
-        mesh: Devices to spread the members over.
+        grid: The values to try for the optimiser's arguments and for `l2`. They share one
+            compilation, unless the optimiser needs them as Python values, as it does `nesterov`.
+        batch_size: The number of examples in a step. None is the full batch.
+        method: `"auto"`, `"autodiff"`, `"manual"` or an object from `jnn.methods`.
+        l2: Adds ½ · l2 · Σ‖kernel‖² to the loss.
+        context: A graph's edges, or a sequence mask. If it has a key, dropout uses that.
+        params: The initial parameters. The default is `model.init(key, x)`.
+        weights: Each example's weight in the loss and the metrics, of shape (examples,).
+        validation: Held-out data: `(x, y)`, `(x, y, weights)`, `(x, y, weights, mask)`, or `x`.
+        metrics: `["accuracy"]`, or a dict from names to losses or functions of (outputs, targets).
+        patience: Early stopping: stop after this many epochs without a lower validation loss, and
+            return the best parameters.
+        monitor: A jittable function of an object with each step's `params`, `gradients`, `loss`,
+            `x` and `y`. Its results are stacked in `monitored`.
+        shuffle: Whether to shuffle the examples in each epoch.
+        compute_dtype: The dtype for mixed precision, such as `jnp.bfloat16`. The parameters, the
+            loss and the optimiser keep theirs.
+        mesh: The devices over which to spread the members.
+        progress: Whether to show a progress bar. By default a terminal or notebook gets one.
 
     Returns:
-        All runs, with an axis for each key of `grid` and one for the seeds.
+        A `Sweep`, whose arrays have an axis for each key of `grid` and then one for the seeds.
 
     >>> import jnn, optax
     >>> x, y = jnn.data.xor()
@@ -208,7 +252,7 @@ def _train_compilation_group(
     epochs: int,
     show: Callable[[int], None],
 ) -> Any:
-    """Members that share a compilation, in groups that fit a core's cache or a device."""
+    """Trains members that share a compilation, in stacks that fit a core's cache or a device."""
 
     def begin(members: np.ndarray) -> State:
         own = jax.tree.map(lambda values: values[members], (keys, hyperparameters))
@@ -235,7 +279,7 @@ def _train_compilation_group(
 
 
 def _train(setup: Setup, states: list[State], epochs: int, show: Any) -> list[Any]:
-    """Runs groups side by side. Gives what a `Sweep` keeps of each, on the host, members first."""
+    """Trains stacks of members in parallel. Returns each stack's results as NumPy arrays."""
     loop = TrainingLoop(setup, states[0])
     logs: list[list[EpochLog]] = [[] for _ in states]
     done = 0
@@ -258,12 +302,12 @@ def _train(setup: Setup, states: list[State], epochs: int, show: Any) -> list[An
 
 
 def _joined(parts: Sequence[Any]) -> Any:
-    """A method's state may hold random keys, which NumPy cannot."""
+    """Concatenates in NumPy, or in JAX for PRNG keys, which a method's state may hold."""
     return (np if isinstance(parts[0], np.ndarray) else jnp).concatenate(parts)
 
 
 def _equal_groups(count: int, most: int, threads: int, devices: int) -> np.ndarray:
-    """Members in groups of one size, and so of one compilation. The last member fills gaps."""
+    """Splits member indices into equal groups, for one compilation. The last is padded."""
     groups = min(count, threads * math.ceil(count / most / threads))
     size = devices * math.ceil(count / groups / devices)
     return np.minimum(np.arange(size * math.ceil(count / size)), count - 1).reshape(-1, size)

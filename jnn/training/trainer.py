@@ -1,4 +1,4 @@
-"""The mathematics of one run, as pure functions: a step, an epoch, and many epochs."""
+"""The mathematics of training, as pure functions: one step and one epoch."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -27,7 +27,7 @@ from jnn.training.scoring import Scorer, Totals, select_counted
 
 
 class Step(NamedTuple):
-    """What a monitor sees, before the update."""
+    """The argument of `fit`'s `monitor`: one step's values, before the update."""
 
     params: Params
     gradients: Params
@@ -37,23 +37,25 @@ class Step(NamedTuple):
 
 
 class Data(NamedTuple):
-    """What all members of a sweep share."""
+    """The training and validation data, which all members of a sweep share."""
 
     training: Examples | None
     validation: Examples | None
     context: Context
     counted: tuple[Any, Any] = (None, None)
-    """`Scorer.counted` of each of the two."""
+    """`Scorer.counted` of the training data and of the validation data."""
 
 
 class Best(NamedTuple):
+    """For early stopping: the parameters with the lowest validation loss so far."""
+
     params: Params
     loss: Array
     epoch: Array
 
 
 class State(NamedTuple):
-    """All that a run needs in order to go on. Its randomness follows from `key` and `epoch`."""
+    """The complete training state. All randomness is derived from `key` and `epoch`."""
 
     key: Array
     hyperparameters: dict[str, Array]
@@ -61,42 +63,44 @@ class State(NamedTuple):
     params: Params
     optimizer: Any
     epoch: Array
-    """The epochs finished."""
+    """The number of completed epochs."""
     best: Best | None
     diverged: Array
     method_state: MethodState
 
     def carry(self) -> dict[str, Any]:
-        """The parts that a step changes."""
+        """Returns the parts that a step changes."""
         return {name: getattr(self, name) for name in ("params", "optimizer", "method_state")}
 
 
 class EpochLog(NamedTuple):
+    """The loss, metrics and monitor results of one or more epochs."""
+
     history: dict[str, Any]
     monitored: Any
-    """From an engine, a list with the monitor's results for each group of batches of one size."""
+    """From a `TrainingLoop`, a list with an entry for each group of equally sized batches."""
 
 
 class StepResult(NamedTuple):
-    """What one step leaves to be summed up at the end of the epoch."""
+    """What one step contributes to its epoch's log."""
 
     totals: Totals
     outputs: Any
-    """Only if a metric needs them."""
+    """The model's outputs, if a metric needs them."""
     monitored: Any
 
 
 class Trainer(Spec):
-    """Everything about a run that its compiled code depends on."""
+    """The static configuration of a run: everything that its compiled code depends on."""
 
     model: Layer
     scorer: Scorer
     optimizer: Any
-    """An Optax optimiser, or a function from settings to one."""
+    """An Optax optimiser, or a function from hyperparameters to one."""
     method: Method
     batch_size: int
     pads: bool
-    """Whether a short batch is filled up with rows of zero weight, which nothing can notice."""
+    """Whether a short last batch is padded with rows of zero weight."""
     shuffle: bool
     patience: int | None
     monitor: Callable[[Step], Any] | None
@@ -141,6 +145,7 @@ class Trainer(Spec):
     def step(
         self, state: State, number: Array, examples: Examples, real: Array | None, context: Context
     ) -> tuple[State, StepResult]:
+        """Takes one optimiser step on batch number `number`. `real` is False for padding rows."""
         examples, real = put_on_mesh((examples, real), self.mesh, split=True)
         key = state.key if context.key is None else context.key
         dropout = jax.random.fold_in(_epoch_key(key, state.epoch, purpose=1), number)
@@ -153,15 +158,15 @@ class Trainer(Spec):
 
         value, found = gradient(state.params)
         gradients, method_state = put_on_mesh((found.d_params, found.state), self.mesh)
-        whole = partial(with_statistics, source=state.params)
+        restore_statistics = partial(with_statistics, source=state.params)
         params, optimizer = optimizers.apply_step(
             self.optimizer_for(state.hyperparameters),
             state.optimizer,
             _zero_statistics(state.params),
             gradients,
             value,
-            value_fn=lambda params: objective.value(whole(params), batch)[0],
-            grad_fn=lambda params: gradient(whole(params))[1].d_params,
+            value_fn=lambda params: objective.value(restore_statistics(params), batch)[0],
+            grad_fn=lambda params: gradient(restore_statistics(params))[1].d_params,
         )
         with_new_statistics = after_pass(self.model, state.params, batch.x, batch.context)
         params = _where_trainable(self.model, params, with_new_statistics)
@@ -171,28 +176,29 @@ class Trainer(Spec):
     def step_result(
         self, params: Params, batch: Batch, weight: Any, value: Array, found: Gradient
     ) -> StepResult:
-        seen = self.monitor and self.monitor(Step(params, found.d_params, value, batch.x, batch.y))
+        monitored = self.monitor and self.monitor(
+            Step(params, found.d_params, value, batch.x, batch.y)
+        )
         totals = self.scorer.totals(value, found.outputs, batch, weight, found.metrics)
-        return StepResult(totals, found.outputs if self.scorer.full_data else None, seen)
+        return StepResult(totals, found.outputs if self.scorer.full_data else None, monitored)
 
     def finish_epoch(
         self, before: State, after: State, totals: Totals, outputs: Any, y: Any, data: Data
     ) -> tuple[State, dict[str, Array]]:
-        """Validates and keeps the best. A run that has ended or diverged keeps its old state.
+        """Computes the epoch's metrics, validates, and applies early stopping.
 
-        Args:
-            outputs: For metrics that need them, those of all steps in turn.
-            y: Their targets, if those are not in `data`.
+        A run that has stopped or diverged keeps the state `before`. `outputs` are those of all
+        steps, if a metric needs them, and `y` their targets, if those are not in `data`.
         """
         if outputs is not None and data.training is not None:
-            places = jnp.argsort(self.order(before, data.training.size))
-            in_order = jax.tree.map(lambda rows: rows[places], outputs)
+            unshuffle = jnp.argsort(self.order(before, data.training.size))
+            in_order = jax.tree.map(lambda rows: rows[unshuffle], outputs)
             outputs, y = select_counted((in_order, data.training.y), data.counted[0])
         history = self.scorer.results(totals, outputs, y)
         after = after._replace(epoch=before.epoch + 1)
         params = trained_params(self.model, after)
         if data.validation is not None:
-            # A function may look across its batch, so only equal sizes give comparable losses.
+            # A plain function may depend on the batch size, so keep that of training for it.
             least = 1 if isinstance(unwrap_loss(self.scorer.loss), FunctionLoss) else 256
             context, size = Context(edges=data.context.edges), max(self.batch_size, least)
             arguments = (params, data.validation, data.counted[1], context, size)
@@ -202,13 +208,14 @@ class Trainer(Spec):
             now = Best(params, history["val_loss"].astype(before.best.loss.dtype), after.epoch)
             after = after._replace(best=_select(now.loss < before.best.loss, now, before.best))
 
-        watched = [history["loss"], history.get("val_loss", 0), *jax.tree.leaves(after.params)]
-        finite = jnp.isfinite(jnp.concatenate([jnp.ravel(jnp.asarray(a)) for a in watched])).all()
+        values = [history["loss"], history.get("val_loss", 0), *jax.tree.leaves(after.params)]
+        finite = jnp.isfinite(jnp.concatenate([jnp.ravel(jnp.asarray(a)) for a in values])).all()
         running = self.is_running(before)
         stopped = before._replace(diverged=before.diverged | running)
         return _select(running & finite, after, stopped), history
 
     def epoch(self, state: State, data: Data) -> tuple[State, EpochLog]:
+        """Runs one epoch, as a `lax.scan` over its batches."""
         training = data.training
         assert training is not None
 
@@ -229,18 +236,18 @@ class Trainer(Spec):
 
 
 def trained_params(model: Layer, state: State) -> Params:
-    """The parameters to validate and to hand out."""
+    """Returns the parameters to validate and to return from `fit`."""
     params = optimizers.params_to_evaluate(state.optimizer, state.params)
     return _where_trainable(model, params, state.params)
 
 
 def _where_trainable(model: Layer, new: Params, old: Params) -> Params:
-    """An optimiser may move a parameter whose gradient is zero, as weight decay does."""
+    """Keeps fixed parameters at their `old` values, which weight decay would otherwise move."""
     return jax.tree.map(lambda free, a, b: a if free else b, model.trainable(old), new, old)
 
 
 def _zero_statistics(params: Params) -> Params:
-    """What the optimiser sees: zeros for running statistics, which so enter no decay or norm."""
+    """Zeroes running statistics for the optimiser, to keep them out of its decay and norms."""
     hidden = statistics_mask(params)
     return jax.tree.map(lambda hide, leaf: jnp.zeros_like(leaf) if hide else leaf, hidden, params)
 
@@ -251,5 +258,5 @@ def _epoch_key(key: Array, epoch: Array, purpose: int) -> Array:
 
 
 def _select(condition: Array, a: Any, b: Any) -> Any:
-    """One branch, since a `where` for each array of a deep model takes seconds to compile."""
+    """A single `cond`, since a `where` for each array of a deep model takes seconds to compile."""
     return lax.cond(condition, lambda: a, lambda: b)

@@ -86,9 +86,9 @@ if not peers:
         )
 
     # The devices really share the work: their gradients have to be added up.
-    from jnn.training import loop, preparation
+    from jnn.training import fitting, loop, preparation
 
-    setup = preparation.set_up(*problem, 1, {"mesh": mesh, "batch_size": 13})
+    setup = preparation.set_up(*problem, 1, fitting.with_fit_defaults(mesh=mesh, batch_size=13))
     state = loop.initial_state(setup.trainer, key, {}, None, setup.example)
     assert "all-reduce" in jax.jit(setup.trainer.epoch).lower(state, setup.data).compile().as_text()
 print("agreed")

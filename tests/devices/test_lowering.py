@@ -13,7 +13,7 @@ from jnn import classic, hopfield
 from jnn.classic import kernels
 from jnn.classic.solvers import als, entries, interior_point, smo
 from jnn.core import devices
-from jnn.training import loop, preparation
+from jnn.training import fitting, loop, preparation
 from tests.hopfield.oracle import spins
 
 KEY, SPINS = jax.random.key(0), spins(0, 4, 40).astype(np.float32)
@@ -22,7 +22,8 @@ LOSS, RING = jnn.losses.softmax_cross_entropy, scipy.sparse.eye_array(40, k=1)
 
 
 def epoch(x):
-    setup = preparation.set_up(jnn.mlp([4, 2]), LOSS, optax.adam(0.1), X, Y, 1, {"batch_size": 7})
+    options = fitting.with_fit_defaults(batch_size=7)
+    setup = preparation.set_up(jnn.mlp([4, 2]), LOSS, optax.adam(0.1), X, Y, 1, options)
     return setup.trainer.epoch(loop.initial_state(setup.trainer, KEY, {}, None, x), setup.data)[
         0
     ].params

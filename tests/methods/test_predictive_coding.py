@@ -61,7 +61,7 @@ def test_a_rate_that_is_too_large_is_lowered_and_the_residual_is_reported():
     [
         (MODEL, {"compute_dtype": "bfloat16"}, "cannot serve compute_dtype=bfloat16"),
         (jnn.mlp([3, 2], "sign"), {}, r"cannot serve Sign\(\) at 01_sign"),
-        (jnn.mlp([3, 3, 2]), {}, "cannot cross 3 connections"),
+        (jnn.mlp([3, 3, 2]), {}, "cannot cross 3 layers"),
     ],
 )
 def test_what_it_cannot_serve_is_refused(model, options, message):

@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import PyTree
 
 from jnn.core.tables import by_path
 from jnn.gradients.checker.arguments import (
@@ -26,7 +27,7 @@ from jnn.gradients.checker.programs import Programs, Traced
 from jnn.gradients.checker.reports import LeafCheck, Report
 from jnn.gradients.checker.subjects import Subject, subject_of
 from jnn.gradients.checker.user_functions import Cast, at_best_precision
-from jnn.gradients.custom_backward import has_backward, with_custom_vjps
+from jnn.gradients.custom_backward import AutodiffBackward, has_backward, with_custom_vjps
 from jnn.gradients.loss_adapters import unwrap_loss
 from jnn.gradients.objective import Batch, Objective, objective_and_batch
 from jnn.layers.base import Layer, Params, as_arrays
@@ -42,31 +43,30 @@ def check_backprop(
     model: Layer,
     loss: Loss,
     params: Params,
-    x: Any,
-    y: Any,
+    x: PyTree,
+    y: PyTree,
     l2: float = 0.0,
     context: Context | None = None,
     seed: int = 0,
 ) -> Report:
     """Compares a model's hand-written gradients with `jax.grad` and finite differences.
 
-    The model runs as it does in training, with dropout on and the batch's statistics, but in
-    float64. Where a layer or the loss has no `backward`, `jax.grad` stands in for it, and the
-    others are still checked.
+    The model runs in training mode, with dropout and batch statistics, but in float64. Where a
+    layer or the loss has no `backward`, `jax.grad` is used instead, and the rest is still checked.
 
     Args:
-        model: Any layer.
-        loss: As for `value_and_grad`.
-        params: Its parameters, from `init` or from a run.
-        x: A batch of inputs.
-        y: Their targets.
+        model: Any layer, such as `jnn.mlp([64, 10])`.
+        loss: A `Loss`, or a function of (outputs, targets), as in `value_and_grad`.
+        params: The model's parameters, from `model.init` or `run.params`.
+        x: The inputs, of shape (batch, ...), or a pytree of such arrays.
+        y: The targets, of shape (batch, ...).
         l2: Adds ½ · l2 · Σ‖kernel‖² to the loss.
-        context: A graph's edges, a mask, or a key for dropout other than that of `seed`.
-        seed: Of the random directions, and of dropout.
+        context: A graph's edges, a sequence mask, or a dropout key to use instead of `seed`.
+        seed: The seed of the random directions and of dropout.
 
     Returns:
-        A `Report`, with a row for each parameter. The gradient for the input is checked too, and
-        gets a row if nothing else shows its fault.
+        A `Report`, with a row for each parameter. The input's gradient is checked too, and gets a
+        row if it alone is wrong. `report.culprit` names the first wrong `backward`.
 
     >>> import jnn
     >>> model, x, y = jnn.mlp([5, 3]), np.eye(4), np.array([0, 1, 2, 0])
@@ -176,24 +176,23 @@ def _lacks_backward(part: Layer | Loss) -> bool:
 
 
 def _fill_missing_backwards(layer: Layer) -> Layer:
-    """`layer`, with a backward by autodiff wherever one is missing."""
+    """Returns a copy of `layer` in which autodiff supplies each missing `backward`."""
     if _lacks_backward(layer):
         return _ByAutodiff(layer)
     return layer.with_layers(_fill_missing_backwards, deep=False)
 
 
 class _ByAutodiff(Layer):
+    """Gives `layer` a `backward` by `jax.vjp`. It has no children, so it is tested as a whole."""
+
     layer: Layer
 
     def forward(self, params: Params, x: Any, context: Context) -> tuple[Any, tuple]:
         return self.layer.forward(params, x, context)[0], (x, context)
 
     def backward(self, params: Params, saved: tuple, delta: Any) -> tuple[Params, Any]:
-        x, context = saved
         inner = self.layer.with_layers(with_custom_vjps, deep=False)
-        _, pull_back = jax.vjp(lambda p, x: inner.forward(p, x, context)[0], params, x)
-        d_params, d_input = pull_back(delta)
-        return d_params, d_input if any(map(is_inexact, jax.tree.leaves(x))) else None
+        return AutodiffBackward(inner).backward(params, saved, delta)
 
     def children(self) -> dict[str, Layer]:
         return {}
@@ -210,7 +209,7 @@ class _ByAutodiff(Layer):
 
 
 def _with_culprit(report: Report, problem: _Problem, point: Leaves) -> Report:
-    """Tries each backward alone, on the δ that really reached it, from the loss down."""
+    """Finds the first wrong `backward` from the loss down, testing each on the δ it received."""
     log = Log()
 
     def step_by_step(leaves: Leaves, _: Any) -> list[tuple[Leaves, Leaves]]:
@@ -236,6 +235,8 @@ def _with_culprit(report: Report, problem: _Problem, point: Leaves) -> Report:
 
 
 def _manual_and_autodiff(visit: Visit) -> tuple[Leaves, Leaves]:
+    """Returns one layer's hand-written gradients, and those of `jax.vjp` for the same δ."""
+
     def forward(params: Params, x: Any) -> Any:
         return visit.layer.forward(params, x, visit.context)[0]
 
@@ -251,6 +252,7 @@ def _manual_and_autodiff(visit: Visit) -> tuple[Leaves, Leaves]:
 
 
 def _describe_errors(manual: Leaves, true: Leaves, examples: int, eps: float) -> str:
+    """Names the gradients that differ and the likely mistakes, or returns `""` if none does."""
     largest = max((rms(g) for g in true.values() if np.isfinite(g).all()), default=0)
     found = []
     for path, truth in true.items():

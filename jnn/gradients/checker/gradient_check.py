@@ -8,7 +8,6 @@ from functools import partial
 from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PyTree
 
@@ -17,7 +16,6 @@ from jnn.gradients.checker.arguments import (
     Arguments,
     Leaves,
     dtype_of,
-    is_inexact,
     on_host,
     require_concrete,
 )
@@ -195,9 +193,3 @@ def _derivative(
         return list(found.values())
 
     return gradient, leaves | cotangents
-
-
-def in_float64[T](tree: T) -> T:
-    """Casts the inexact leaves of `tree` to 64-bit JAX arrays. Call it under `full_precision`."""
-    require_concrete(tree)
-    return jax.tree.map(lambda leaf: jnp.asarray(on_host(leaf)) if is_inexact(leaf) else leaf, tree)
