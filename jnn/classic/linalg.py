@@ -38,6 +38,14 @@ def solve_triangular(upper: AnyArray, b: AnyArray, transpose: bool = False) -> A
     return x * np.nan if failed else x
 
 
+def invert_triangular(upper: AnyArray) -> AnyArray:
+    """Returns U⁻¹."""
+    if isinstance(upper, jax.Array):
+        return solve_triangular(upper, jnp.eye(len(upper), dtype=upper.dtype))
+    inverse, failed = get_lapack_funcs("trtri", (upper,))(upper.T, lower=True)
+    return inverse.T * np.nan if failed else inverse.T
+
+
 def leading_eigenpairs(matrix: AnyArray, count: int) -> tuple[AnyArray, AnyArray]:
     """Returns a symmetric matrix's largest eigenvalues, descending, and their vectors as rows."""
     size = len(matrix)

@@ -34,6 +34,18 @@ def test_logistic_regression_reaches_the_optimum_on_unscaled_data(real_data, dty
     np.testing.assert_allclose(fitted.probabilities(x), peer.predict_proba(x), atol=0.01)
 
 
+def test_softmax_regression_converges_on_rare_features_of_any_scale():
+    rng = np.random.default_rng(0)
+    x = rng.random((1000, 40)) * (rng.random((1000, 40)) < 0.02)
+    y = (x / x.std(0) @ rng.normal(size=(40, 6)) + rng.gumbel(size=(1000, 6))).argmax(1)
+    x *= np.logspace(-2, 4, 40)
+    peer = linear_model.LogisticRegression(solver="newton-cholesky", tol=1e-10).fit(x, y)
+    fitted = classic.logistic_regression(x, y, max_iterations=1000)
+    best = logistic_objective(x, y, peer.coef_.T, peer.intercept_)
+    assert fitted.converged
+    assert logistic_objective(x, y, fitted.weights, fitted.bias) == pytest.approx(best, rel=1e-7)
+
+
 @pytest.mark.parametrize("weights", ["balanced", {0: 5.0}])
 def test_class_weights(weights):
     x, y = np.float64(X), Y > 0

@@ -1,29 +1,29 @@
 """Logistic and softmax regression: one dense layer under a cross-entropy, solved by L-BFGS."""
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import jax
+import numpy as np
 from jaxtyping import Float, Int
 from numpy.typing import ArrayLike
 
 from jnn.classic.backend import run_solver, while_loop
 from jnn.classic.features import as_features
 from jnn.classic.labels import ClassWeights, encode_labels, row_costs
-from jnn.classic.linalg import cholesky, solve_triangular
 from jnn.classic.linear_model import LinearClassifier, nan_if_invalid
-from jnn.classic.moments import centred, scatter
+from jnn.classic.moments import centred
 from jnn.classic.solvers.lbfgs import minimise
+from jnn.classic.solvers.whitening import (
+    is_worth_whitening_by_class,
+    shared_whitening,
+    whitening_by_class,
+)
 from jnn.core.arrays import AnyArray, column_names, namespace
 from jnn.core.checks import host_or_traced, require_count, require_positive
 
-_STEPS_PER_ROUND = 40
+_STEPS_PER_ROUND = 80
 """The preconditioner is recomputed after at most this many L-BFGS steps."""
-_MAX_WHITENED_FEATURES = 2048
-"""With more features, the preconditioner is diagonal."""
-
-_LinearMap = Callable[[AnyArray], AnyArray]
 
 
 class Logistic(LinearClassifier):
@@ -116,16 +116,22 @@ def _fit(x: AnyArray, labels: AnyArray, costs: AnyArray, max_steps: Any, outputs
     def one_round(loop: tuple) -> tuple:
         params, _, steps = loop
         errors = xp.abs(loss_and_errors(params)[1])  # p or 1 − p
-        expand, contract = _whitening(x, costs * ((errors * (1 - errors)).mean(0) + eps))
+        # At the start all classes have one Hessian, which only NumPy can tell without a trace.
+        by_class = is_worth_whitening_by_class(*x.shape, outputs) and (xp is not np or steps > 0)
+        whiten = whitening_by_class if by_class else shared_whitening
+        whitening = whiten(x, costs[None] * (errors * (1 - errors) + eps))
+
+        def moved(move: AnyArray) -> AnyArray:
+            return params + whitening.expand(move.reshape(params.shape))
 
         def whitened(move: AnyArray) -> tuple[AnyArray, AnyArray]:
-            value, gradient = value_and_gradient(params + expand(move.reshape(params.shape)))
-            return value, contract(gradient).ravel()
+            value, gradient = value_and_gradient(moved(move))
+            return value, whitening.contract(gradient).ravel()
 
         # The Hessian changes fastest at the start, so the first rounds are short.
-        limit = xp.minimum(xp.minimum(steps + 5, _STEPS_PER_ROUND), max_steps - steps)
+        limit = xp.minimum(xp.minimum(2 * steps + 8, _STEPS_PER_ROUND), max_steps - steps)
         move, decrease, taken = minimise(whitened, xp.zeros(params.size, x.dtype), limit)
-        return params + expand(move.reshape(params.shape)), decrease, steps + taken
+        return moved(move), decrease, steps + taken
 
     # It has converged when a round with a fresh preconditioner gains almost nothing.
     tolerance = max(1e-10, 30 * eps)
@@ -152,34 +158,3 @@ def _cross_entropy(scores: AnyArray, targets: AnyArray) -> tuple[AnyArray, AnyAr
     rest = others.sum(0)
     excess = rest + xp.expm1(own)  # Σ exp(scores) − 1
     return xp.log1p(excess) - own, (others - targets * rest[None]) / (1 + excess)[None]
-
-
-def _whitening(x: AnyArray, curvature: AnyArray) -> tuple[_LinearMap, _LinearMap]:
-    """Changes to coordinates in which the Hessian, averaged over the classes, is the identity.
-
-    Returns:
-        The linear map from those coordinates to parameters, and its transpose, for gradients.
-    """
-    xp, total = namespace(x), curvature.sum()
-    centre, root = curvature @ x / total, xp.sqrt(total)
-    if x.shape[1] > _MAX_WHITENED_FEATURES:
-        hessian = 1 + curvature @ (x - centre[None]) ** 2
-        factor, multiply = hessian**-0.5, lambda rows, scale: rows * scale[None]
-    else:
-        hessian, _ = scatter(x, centre, curvature)
-        # The second term keeps rounding from making collinear features indefinite.
-        hessian += xp.diag(1 + 100 * xp.finfo(x.dtype).eps * hessian.diagonal())
-        factor = solve_triangular(cholesky(hessian), xp.eye(len(hessian), dtype=x.dtype))
-        multiply = xp.matmul
-    # After an overflow the factor would be 0, which would look like convergence.
-    factor = xp.where(xp.isfinite(hessian).all(), factor, xp.nan)
-
-    def expand(move: AnyArray) -> AnyArray:
-        weights = multiply(move[:, :-1], factor.T)
-        return xp.hstack([weights, move[:, -1:] / root - weights @ centre[:, None]])
-
-    def contract(gradient: AnyArray) -> AnyArray:
-        weights = multiply(gradient[:, :-1] - gradient[:, -1:] * centre[None], factor)
-        return xp.hstack([weights, gradient[:, -1:] / root])
-
-    return expand, contract
