@@ -1,5 +1,6 @@
 """The other features, each beside what a user would otherwise call, at odd sizes."""
 
+import os
 import tempfile
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -170,9 +171,16 @@ def _files(sized: Callable[[int], int], folder: Path) -> Iterator[Job]:
         lambda: preprocessing.StandardScaler().fit_transform(x),
     )
     arrays, own, plain = {"x": x, "y": -x}, folder / "own", folder / "plain"
-    yield Job(
-        f"`save` and `load`, {2e-6 * x.nbytes:.0f} MB",
-        "safetensors",
-        lambda: (jnn.save(own, arrays), jnn.load(own)),  # type: ignore[func-returns-value]
-        lambda: (safetensors.numpy.save_file(arrays, plain), safetensors.numpy.load_file(plain)),  # type: ignore[func-returns-value]
-    )
+    megabytes = f"{2e-6 * x.nbytes:.0f} MB"
+
+    def save_to_disk() -> None:
+        """As durable and as atomic as `jnn.save`."""
+        safetensors.numpy.save_file(arrays, unfinished := folder / "unfinished")
+        with unfinished.open("r+b") as file:
+            os.fsync(file.fileno())
+        unfinished.replace(plain)
+
+    save, load = partial(jnn.save, own, arrays), partial(jnn.load, own)
+    yield Job(f"`save`, {megabytes}", "safetensors, `fsync` and a rename", save, save_to_disk)
+    unchecked = partial(safetensors.numpy.load_file, plain)
+    yield Job(f"`load`, {megabytes}", "safetensors, which has no checksum", load, unchecked)

@@ -4,7 +4,7 @@ import dis
 import functools
 import gc
 import types
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NoReturn
 
 import jax
@@ -13,7 +13,7 @@ import numpy as np
 from jnn.core.pytrees import Spec
 from jnn.core.tags import tag_of
 
-Types = Iterable[Any] | Mapping[str, Any]
+Types = Iterable[Callable[..., object]] | Mapping[str, Callable[..., object]]
 
 
 class Unsaved(Spec):

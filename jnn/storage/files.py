@@ -4,12 +4,13 @@ import json
 import os
 import uuid
 import zlib
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import safetensors
 import safetensors.numpy
+from jaxtyping import PyTree
 
 from jnn.storage.code import Types, UserCode
 from jnn.storage.decoding import decode
@@ -40,7 +41,7 @@ def save(path: str | Path, value: object) -> None:
     write(path, value, check_code=True)
 
 
-def load(path: str | Path, types: Types = ()) -> Any:
+def load(path: str | Path, types: Types = ()) -> PyTree:
     """Loads a file that `save` wrote in this or an earlier release. No code in it is run.
 
     Args:
@@ -77,16 +78,21 @@ def write(path: str | Path, value: object, check_code: bool) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{uuid.uuid4().hex}.partial")
     try:
-        with partial.open("wb") as file:
-            file.write(safetensors.numpy.save(arrays, header))
-            file.flush()
+        partial.touch()
+        usual_mode = partial.stat().st_mode  # safetensors makes files that only their owner reads
+        safetensors.numpy.save_file(arrays, partial, header)
+        with partial.open("r+b") as file:
             os.fsync(file.fileno())
+        with suppress(PermissionError):  # a file system without modes
+            partial.chmod(usual_mode)
         partial.replace(path)
+    except safetensors.SafetensorError as error:
+        raise OSError(f"{path} cannot be written: {error}") from error
     finally:
         partial.unlink(missing_ok=True)
 
 
-def read(path: str | Path, types: Types, require_classes: bool) -> Any:
+def read(path: str | Path, types: Types, require_classes: bool) -> PyTree:
     """Implements `load`. Resuming from a checkpoint turns `require_classes` off."""
     user_code = UserCode(types)
     with Path(path).open("rb") as file:

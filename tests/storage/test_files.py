@@ -97,6 +97,25 @@ def test_a_failed_write_leaves_the_old_file(tmp_path, monkeypatch):
     assert [jnn.load(path) for path in tmp_path.iterdir()] == ["old"]
 
 
+def test_a_saved_file_has_the_usual_permissions(tmp_path):
+    jnn.save(tmp_path / "saved", 1)
+    (tmp_path / "plain").touch()
+    assert (tmp_path / "saved").stat().st_mode == (tmp_path / "plain").stat().st_mode
+
+
+def test_a_write_that_stops_midway_is_an_os_error(tmp_path):
+    resource = pytest.importorskip("resource")
+    jnn.save(tmp_path / "file", "old")
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    with pytest.raises(OSError, match="file cannot be written"):
+        resource.setrlimit(resource.RLIMIT_FSIZE, (2**20, limits[1]))
+        try:
+            jnn.save(tmp_path / "file", np.ones(2**18))
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert [jnn.load(path) for path in tmp_path.iterdir()] == ["old"]
+
+
 @pytest.mark.parametrize(
     ("spoil", "message"),
     [
