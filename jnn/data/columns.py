@@ -346,16 +346,31 @@ class Columns:
 def _plain_numbers(column: pa.ChunkedArray, missing: tuple[str, ...]) -> np.ndarray | None:
     """Casts a column to float64 with Arrow. Returns None if some cell is not a plain number."""
 
-    def with_nulls(cells: pa.ChunkedArray) -> pa.ChunkedArray:
-        return pc.if_else(pc.is_in(cells, pa.array(("", *missing))), None, cells)
+    marks = pa.array(("", *missing))
 
-    def trimmed(cells: pa.ChunkedArray) -> pa.ChunkedArray:
-        return with_nulls(pc.ascii_trim_whitespace(cells))
+    def null_if_empty(cells: pa.Array) -> pa.Array:
+        return _null_unless(pc.binary_length(cells).cast(pa.bool_()), cells)
+
+    def null_if_missing(cells: pa.Array) -> pa.Array:
+        return _null_unless(pc.invert(pc.is_in(cells, marks)), cells)
+
+    def trimmed(cells: pa.Array) -> pa.Array:
+        return null_if_missing(pc.ascii_trim_whitespace(cells))
 
     # Use the cheapest conversion that works. A failed cast is slow, so try each on a sample first.
-    unchanged = [] if any(map(parsing.is_plain_number, missing)) else [lambda cells: cells]
-    for prepared in (*unchanged, with_nulls, trimmed):
+    marks_look_numeric = any(map(parsing.is_plain_number, missing))
+    cheap = [] if marks_look_numeric else [lambda cells: cells, null_if_empty]
+    for prepared in (*cheap, null_if_missing, trimmed):
         with contextlib.suppress(pa.ArrowInvalid):
-            prepared(column[:_SAMPLE_ROWS]).cast(pa.float64())
-            return np.require(prepared(column).cast(pa.float64()).to_numpy(), requirements="W")
+            prepared(column[:_SAMPLE_ROWS].combine_chunks()).cast(pa.float64())
+            parts = [prepared(chunk).cast(pa.float64()) for chunk in column.chunks]
+            return np.require(pa.chunked_array(parts, pa.float64()).to_numpy(), requirements="W")
     return None
+
+
+def _null_unless(is_valid: pa.Array, cells: pa.Array) -> pa.Array:
+    """Masks an array of strings, without copying them as `if_else` would."""
+    if cells.offset:  # the mask's bits would have to start at the same offset
+        return pc.if_else(is_valid, cells, None)
+    buffers = is_valid.buffers()[1], *cells.buffers()[1:]
+    return pa.Array.from_buffers(cells.type, len(cells), buffers)

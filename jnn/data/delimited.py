@@ -2,6 +2,7 @@
 
 import csv
 import itertools
+import mmap
 import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -68,7 +69,7 @@ def sniff_rows(file: File) -> tuple[str, list[Row]]:
 
 def read_grid(file: File, separator: str, first: int, width: int) -> Grid:
     """Reads the rows from line `first` on, with Arrow or, if they are irregular, with `csv`."""
-    content = file.read()
+    content = file.mapped()
     start = re.match(rb"(?:[^\r\n]*+(?:\r\n?|\n)){%d}" % (first - 1), content)
     assert start is not None
     end = len(content)
@@ -109,13 +110,13 @@ def as_grid(file: File, rows: list[Row], width: int) -> Grid:
 
 
 def _read_with_arrow(
-    content: bytes, start: int, end: int, separator: str, width: int
+    content: bytes | mmap.mmap, start: int, end: int, separator: str, width: int
 ) -> pa.Table | None:
     """Returns the table, or None unless each line is exactly one row of `width` cells."""
     has_quotes = content.find(b'"', start) >= 0
-    if has_quotes and b' "' in content and re.search(rb'[,;|\t] +"', content):
+    if has_quotes and content.find(b' "') >= 0 and re.search(rb'[,;|\t] +"', content):
         return None
-    if separator == " " and (b"\t" in content or re.search(rb"(?m)  |^ | \r?$", content)):
+    if separator == " " and (content.find(b"\t") >= 0 or re.search(rb"(?m)  |^ | \r?$", content)):
         return None
     names = list(map(str, range(width)))
     try:
@@ -131,7 +132,10 @@ def _read_with_arrow(
         )
     except pa.ArrowInvalid:
         return None
-    return None if has_quotes and len(table) != content.count(b"\n", start, end) + 1 else table
+    if not has_quotes:
+        return table
+    line_ends = np.count_nonzero(np.frombuffer(content, np.uint8)[start:end] == ord("\n"))
+    return table if len(table) == line_ends + 1 else None
 
 
 def _read_with_csv(lines: Iterable[str], separator: str, first: int = 1) -> Iterator[Row]:

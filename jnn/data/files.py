@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import mmap
 import re
 import zipfile
 import zlib
@@ -72,6 +73,14 @@ class File:
     def read(self, size: int = -1) -> bytes:
         with self.open() as stream:
             return stream.read(size)
+
+    def mapped(self) -> bytes | mmap.mmap:
+        """The whole content, without a copy if the file can be mapped into memory."""
+        with self.open() as stream:
+            try:
+                return mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ)
+            except (OSError, ValueError):  # it is in memory, empty, or on an unusual file system
+                return stream.read()
 
     @cached_property
     def kind(self) -> str:

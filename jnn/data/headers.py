@@ -86,10 +86,8 @@ def _count_title_rows(rows: list[Row]) -> int:
 
 def _columns(top: Row, below: list[Row]) -> list[tuple[str, list[str]]]:
     """Pairs each cell of `top` with the non-empty cells below it."""
-    return [
-        (cell, [row.cells[i] for row in below if i < len(row.cells) and row.cells[i]])
-        for i, cell in enumerate(top.cells)
-    ]
+    columns = itertools.zip_longest(top.cells, *(row.cells for row in below))
+    return [(cell, list(filter(None, rest))) for cell, *rest in columns if cell is not None]
 
 
 def _are_numbers(cells: list[str]) -> bool:

@@ -1,15 +1,29 @@
 """LIBSVM's format: a label, then `index:value` pairs counted from 1."""
 
 import re
+from typing import NamedTuple, NoReturn
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from jnn.data.files import LIBSVM, TEXT, Source, as_file
+from jnn.data.files import LIBSVM, TEXT, File, Source, as_file
 from jnn.data.text import opened
 
 _MAX_VALUES = 2**30
-_QUERY = re.compile(r"qid:\S*")
-_ROW = re.compile(r"[^\s:]++(?:\s++\+?[0-9]{1,15}:[^\s:]++)*+")
+_CHARACTERS_AT_ONCE = 2**20
+_NUMBER = r"[-+]?(?:(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?|(?i:nan|inf|infinity))"
+_ENTRY = rf"\+?[0-9]{{1,15}}:{_NUMBER}"
+
+
+class _Rows(NamedTuple):
+    """Consecutive rows of a sparse matrix, and their labels."""
+
+    labels: np.ndarray
+    counts: np.ndarray
+    """The number of entries in each row."""
+    indices: np.ndarray
+    values: np.ndarray
 
 
 def read_libsvm(path: Source, features: int | None = None) -> tuple[np.ndarray, np.ndarray]:
@@ -35,39 +49,70 @@ def read_libsvm(path: Source, features: int | None = None) -> tuple[np.ndarray, 
     """
     path = as_file(path)
     path.require(LIBSVM, LIBSVM, TEXT)
-    labels, indices, values = [], [], []
+    blocks, first = [], 1
     with opened(path) as file:
-        for number, line in enumerate(file, 1):
-            if text := _QUERY.sub("", line.partition("#")[0]).strip():
-                try:
-                    label, row_indices, row_values = _parse_row(text)
-                except ValueError as error:
-                    raise ValueError(
-                        f"{path}, line {number} is not `label index:value ...`: {error}"
-                    ) from error
-                labels.append(label)
-                indices.append(row_indices)
-                values.append(row_values)
-    if not any(map(len, indices)):
+        while lines := file.readlines(_CHARACTERS_AT_ONCE):
+            blocks.append(_parse(path, lines, first))
+            first += len(lines)
+    largest = max((block.indices.max(initial=0) for block in blocks), default=0)
+    if not largest:
         raise ValueError(f"{path} holds no `label index:value ...` lines")
-    columns = np.concatenate(indices)
-    width = int(columns.max()) if features is None else features
-    if columns.max() > width:
-        raise ValueError(f"{path} uses feature {columns.max():.0f}, but there are only {width}")
-    if len(labels) * width > _MAX_VALUES:
-        raise ValueError(f"{path} is {len(labels):,} by {width:,}, over the limit of 2³⁰ values")
-    x, rows = np.zeros((len(labels), width)), np.repeat(range(len(labels)), [*map(len, indices)])
-    x[rows, columns.astype(int) - 1] = np.concatenate(values)
-    return x, np.array(labels)
+    width = int(largest) if features is None else features
+    if largest > width:
+        raise ValueError(f"{path} uses feature {largest}, but there are only {width}")
+    y = np.concatenate([block.labels for block in blocks])
+    if len(y) * width > _MAX_VALUES:
+        raise ValueError(f"{path} is {len(y):,} by {width:,}, over the limit of 2³⁰ values")
+    x, start = np.zeros((len(y), width)), 0
+    for _, counts, indices, values in blocks:
+        x[np.repeat(np.arange(len(counts)) + start, counts), indices - 1] = values
+        start += len(counts)
+    return x, y
 
 
-def _parse_row(text: str) -> tuple[float, np.ndarray, np.ndarray]:
-    if not _ROW.fullmatch(text):
-        raise ValueError("each entry must be a whole index, a colon and a value")
-    numbers = np.array(text.replace(":", " ").split(), float)
-    indices = set(numbers[1::2].tolist())
-    if 0 in indices:
-        raise ValueError("indices count from 1 (scikit-learn needs zero_based=False)")
-    if len(indices) < len(numbers) // 2:
-        raise ValueError("an index stands twice")
-    return numbers[0], numbers[1::2], numbers[2::2]
+def _parse(path: File, lines: list[str], first: int) -> _Rows:
+    """Parses some lines, of which the first has the number `first`."""
+    texts = list(map(_without_extras, lines))
+    places = np.flatnonzero(list(map(bool, texts)))
+    rows = pa.array(filter(None, texts), pa.large_string())
+
+    def refuse(row: int, problem: str) -> NoReturn:
+        number = first + places[row]
+        raise ValueError(f"{path}, line {number} is not `label index:value ...`: {problem}")
+
+    is_valid = np.asarray(pc.match_substring_regex(rows, rf"^{_NUMBER}(?:\s+{_ENTRY})*$"))
+    if not is_valid.all():
+        row = int(is_valid.argmin())
+        refuse(row, _syntax_problem(rows[row].as_py()))
+    words = pc.ascii_split_whitespace(
+        pa.array([t.replace(":", " ") for t in texts if t], rows.type)
+    )
+    numbers, starts = np.asarray(words.values.cast(pa.float64())), np.asarray(words.offsets)
+    counts, entries = np.diff(starts) // 2, np.delete(numbers, starts[:-1])
+    indices, owners = entries[::2].astype(np.int64), np.repeat(np.arange(len(counts)), counts)
+    if not indices.all():
+        refuse(
+            owners[indices.argmin()], "indices count from 1 (scikit-learn needs zero_based=False)"
+        )
+    is_same_row = np.diff(owners) == 0
+    if (is_same_row & (np.diff(indices) <= 0)).any():  # only unsorted indices can repeat
+        is_repeat = is_same_row & (np.diff(indices[np.lexsort((indices, owners))]) == 0)
+        if is_repeat.any():
+            refuse(owners[is_repeat.argmax()], "an index stands twice")
+    return _Rows(numbers[starts[:-1]], counts, indices, entries[1::2].copy())
+
+
+def _without_extras(line: str) -> str:
+    """Removes the comment and the query id, and turns any unusual space into a plain one."""
+    text = line.partition("#")[0].strip()
+    if "q" in text or not text.isascii():
+        return " ".join(word for word in text.split() if not word.startswith("qid:"))
+    return text
+
+
+def _syntax_problem(text: str) -> str:
+    label, *entries = text.split()
+    if not re.fullmatch(_NUMBER, label):
+        return f"the label {label[:40]!r} is not a number"
+    bad = next((entry for entry in entries if not re.fullmatch(_ENTRY, entry)), text)
+    return f"{bad[:40]!r} is not a whole index, a colon and a number"

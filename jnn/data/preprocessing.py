@@ -9,6 +9,7 @@ from jnn.core.arrays import ColumnNames, column_names, float_type, label_array, 
 from jnn.core.checks import require_finite
 from jnn.core.pytrees import Record, static
 
+_VALUES_AT_ONCE = 2**16
 _CONSTANT_ULPS = 8
 """A feature whose range is within this many units in the last place counts as constant."""
 
@@ -136,13 +137,37 @@ def standardizer(x: ArrayLike) -> Standardizer:
     x, columns = np.asarray(real_array("x", x)), column_names(x)
     if not x.ndim or not x.size:
         raise ValueError(f"x has no rows or no features (shape {x.shape}); give some examples")
-    require_finite("x", x)
-    axes = tuple(range(max(1, x.ndim - 1)))
-    least, greatest = (np.asarray(end, float) for end in (x.min(axes), x.max(axes)))
+    least, greatest, mean, deviation = (
+        statistic.reshape(x.shape[-1:] if x.ndim > 1 else ())
+        for statistic in _statistics(x.reshape(-1, x.shape[-1] if x.ndim > 1 else 1))
+    )
+    if not np.isfinite([least, greatest]).all():
+        require_finite("x", x)
     eps = 0 if x.dtype.kind in "biu" else float(np.finfo(float_type(x)).eps)
     varies = greatest - least > _CONSTANT_ULPS * eps * np.maximum(-least, greatest)
-    with np.errstate(over="ignore"):
-        mean, scale = np.asarray(x.mean(axes, float)), np.where(varies, x.std(axes, float), 1)
+    scale = np.where(varies, deviation, 1)
     if not (np.isfinite(mean) & np.isfinite(scale) & (scale > 0)).all():
         raise ValueError("x has a feature whose squares float64 cannot hold; change its unit")
     return Standardizer(mean, scale, columns)
+
+
+@np.errstate(over="ignore", invalid="ignore")
+def _statistics(x: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Returns each column's minimum, maximum, mean and standard deviation, in float64.
+
+    Blocks of rows are summarised while they are in the cache, and merged as Chan et al. (1979) do.
+    """
+    size, origin = max(16, _VALUES_AT_ONCE // x.shape[1]), x[0].astype(float)
+    least, greatest = origin.copy(), origin.copy()
+    mean, squares = np.zeros((2, len(origin)))
+    for first in range(0, len(x), size):
+        # NumPy reduces fastest along a long contiguous axis.
+        block = x[first : first + size].astype(float, "F" if size > x.shape[1] else "C")
+        np.minimum(least, block.min(0), out=least)
+        np.maximum(greatest, block.max(0), out=greatest)
+        block -= origin
+        own_mean, share = block.mean(0), len(block) / (first + len(block))
+        block -= own_mean
+        squares += np.einsum("ij,ij->j", block, block) + first * share * (own_mean - mean) ** 2
+        mean += share * (own_mean - mean)
+    return least, greatest, origin + mean, np.sqrt(squares / len(x))

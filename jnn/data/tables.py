@@ -189,21 +189,21 @@ def _has_values(column: pa.ChunkedArray) -> bool:
 
 def _rows_equal_to(grid: Grid, cells: list[str]) -> np.ndarray:
     equal = np.ones(len(grid.rows), bool)
-    for column, cell in zip(grid.columns, cells, strict=True):
-        equal &= pc.equal(pc.ascii_trim_whitespace(column), cell).to_numpy()
-        if not equal.any():
+    for place, (column, cell) in enumerate(zip(grid.columns, cells, strict=True)):
+        candidates = column.filter(equal) if place else column
+        matches = pc.equal(pc.ascii_trim_whitespace(candidates), cell).to_numpy()
+        equal[equal.copy() if place else ...] = matches
+        if not matches.any():
             break
     return equal
 
 
 def _drop_rows(table: Columns, rows: np.ndarray, *notes: str) -> Columns:
-    cells = table.cells
     if rows.any():
         kept = pa.array(~rows)
-        cells = {name: column.filter(kept) for name, column in cells.items()}
-    return dataclasses.replace(
-        table, cells=cells, rows=table.rows[~rows], notes=table.notes + notes
-    )
+        cells = {name: column.filter(kept) for name, column in table.cells.items()}
+        table = dataclasses.replace(table, cells=cells, rows=table.rows[~rows])
+    return dataclasses.replace(table, notes=table.notes + notes)
 
 
 def _drop_footnotes(table: Columns) -> Columns:

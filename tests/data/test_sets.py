@@ -60,6 +60,36 @@ def test_libsvm_equals_scikit_learns_reading(outside_data):
     np.testing.assert_array_equal(y, labels)
 
 
+def test_libsvm_across_blocks_of_lines(tmp_path, monkeypatch):
+    monkeypatch.setattr("jnn.data.libsvm._CHARACTERS_AT_ONCE", 100)
+    rng, path = np.random.default_rng(0), tmp_path / "file"
+    x = rng.normal(size=(50, 6)) * (rng.random((50, 6)) < 0.4) * np.logspace(-200, 200, 6)
+    rows = [[f"{j + 1}:{row[j]:+.17g}" for j in rng.permutation(6) if row[j]] for row in x]
+    text = "# comment\n" * 30 + "".join(f"{i} {'  '.join(r)}\n\n" for i, r in enumerate(rows))
+    path.write_text(text)
+    found, labels = data.read_libsvm(path)
+    assert (found.tolist(), labels.tolist()) == (x.tolist(), list(range(50)))
+    for line, message in [
+        ("1 3:1 1:1 3:2", "twice"),
+        ("1,2 1:1", "label '1,2'"),
+        ("1 0:1", "from 1"),
+    ]:
+        path.write_text(f"{text}{line}\n{text}")
+        with pytest.raises(ValueError, match=f"line 131 .*{message}"):
+            data.read_libsvm(path)
+
+
+@pytest.mark.parametrize("shape", [(70_000,), (9000, 3, 5), (100, 2000)])
+def test_standardizer_merges_its_blocks_exactly(shape):
+    x = np.random.default_rng(0).normal(size=shape).cumsum(0) + 1e9
+    found, axes = data.standardizer(x), tuple(range(max(1, x.ndim - 1)))
+    np.testing.assert_allclose(found.mean - 1e9, (x - 1e9).mean(axes), atol=1e-6, strict=True)
+    np.testing.assert_allclose(found.scale, (x - 1e9).std(axes), rtol=1e-11, strict=True)
+    x.flat[-1] = np.nan
+    with pytest.raises(ValueError, match=rf"NaN or infinity, first at index \({len(x) - 1},"):
+        data.standardizer(x)
+
+
 def test_libsvm_by_example(tmp_path):
     path = tmp_path / "file"
     path.write_text("# a comment\n+1 3:2.5 1:-1\r\n\n-1\n2\tqid:4\t2:1e1 # more\n")

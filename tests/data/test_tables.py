@@ -133,6 +133,14 @@ def test_cells(tmp_path, text, options, expected):
     np.testing.assert_array_equal(read(tmp_path, text, **options)["a"], expected, strict=False)
 
 
+@pytest.mark.parametrize("gap", ["", "NA", " ? "])
+def test_gaps_anywhere_in_a_file_of_several_blocks(tmp_path, gap):
+    values = np.arange(400_000) / 4
+    values[[1001, 250_003, -2]] = np.nan
+    text = "a,b\n" + "".join(f"{value},x\n" for value in values.tolist()).replace("nan", gap)
+    np.testing.assert_array_equal(read(tmp_path, text)["a"], values)
+
+
 def test_what_is_passed_over_is_noted(tmp_path):
     table = read(tmp_path, "Harvest\na,b,c\n1,2,x\n3,5\n4,1,y\n8,8,\n")
     assert table.rows.tolist() == [3, 4, 5]
