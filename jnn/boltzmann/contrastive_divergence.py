@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PyTree
 
-from jnn.boltzmann.energies import draw_spins, random_words
+from jnn.boltzmann.energies import Restricted, draw_spins, random_words
 from jnn.boltzmann.likelihoods import MachineLayer, MeanOutput, PseudoLikelihood, pseudo_loss
 from jnn.core.checks import require_count
 from jnn.core.memory import require_memory
@@ -74,7 +74,9 @@ class ContrastiveDivergence(Method):
         v = model.spins(params, x)[np.arange(chains) % len(x)]
         if not self.collapsed:
             return v
-        return draw_spins(model.energy(params).hidden_fields(v), noise.seed_of(key, "CD"), 0)
+        energy = model.energy(params)
+        assert isinstance(energy, Restricted)
+        return draw_spins(energy.hidden_fields(v), noise.seed_of(key, "CD"), 0)
 
     def gradient(
         self, objective: Objective, params: Params, batch: Batch, state: MethodState, key: jax.Array

@@ -335,7 +335,7 @@ def from_params(model: Layer, params: Params, *, units: str = "binary") -> Boltz
     if not isinstance(model, MachineLayer):
         raise TypeError(f"model must be a Likelihood or a PseudoLikelihood, not {model!r}")
     require_choice("units", units, UNITS)
-    require_params(model, params, np.zeros((1, *np.shape(params.get("mean"))), bool))
+    require_params(model, params, np.zeros((1, *np.shape(params.get("mean", ()))), bool))
     energy, base = _energy_and_base(model, params)
     return BoltzmannMachine(energy, base, params["mean"].shape, units)
 

@@ -98,9 +98,9 @@ def bench(
         if built_in.isdisjoint(WITH_ENGINES):
             require_unused(", ".join(WITH_ENGINES), engine=engine, **of_hopfield)
         if built_in.issubset(WITH_ENGINES):
-            require_unused("the built-in network jobs", width=width, depth=depth, steps=steps)
+            require_unused("the built-in network jobs", width=width, depth=depth)
         if all(name in WITH_ENGINES for name in jobs or [""]):
-            require_unused("network jobs and your own model", batch=batch)
+            require_unused("network jobs and your own model", batch=batch, steps=steps)
     results = Results(out, "bench", ["bench.json", "bench.png"])
     engines = [name.lower() for name in engine or ["auto"]]
     found = jnn.bench.run(names, sizes, (precision or "float32").lower(), chosen, repeats, engines)

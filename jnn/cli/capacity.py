@@ -18,7 +18,9 @@ def capacity(
     loads: Annotated[
         str | None, typer.Option(help="P/N, as 0.05,0.1,0.2; by default around the rule's limit.")
     ] = None,
-    noise: Annotated[float, typer.Option(min=0, max=1, help="The fraction of units to flip.")] = 0.0,
+    noise: Annotated[
+        float, typer.Option(min=0, max=1, help="The fraction of units to flip.")
+    ] = 0.0,
     temperature: Annotated[float, typer.Option(min=0, help="0 is deterministic recall.")] = 0.0,
     sets: Annotated[int, typer.Option(min=1, help="Independent sets of random patterns.")] = 4,
     cues: Annotated[int, typer.Option(min=1, help="Cues for each set and load.")] = 32,

@@ -24,6 +24,7 @@ _PRIOR_PRECISION = 50
 
 class Settings(NamedTuple):
     """The options of `jnn train` that concern the model."""
+
     model: str
     seed: int
     checkpoint: Path
@@ -49,6 +50,7 @@ class Settings(NamedTuple):
 
 class Outcome(NamedTuple):
     """The trained predictor, and its predictions on the held-out examples."""
+
     predictor: Predictor
     trained_on: int
     truth: np.ndarray

@@ -15,7 +15,9 @@ _RESTARTS_PER_CALL = 64
 
 def maxcut(
     file: Annotated[Path, typer.Argument(help="A G-set, DIMACS or Matrix Market graph.")],
-    restarts: Annotated[int, typer.Option(min=1, max=10**6, help="Independent annealing runs.")] = 64,
+    restarts: Annotated[
+        int, typer.Option(min=1, max=10**6, help="Independent annealing runs.")
+    ] = 64,
     sweeps: Annotated[int, typer.Option(min=1, max=10**8, help="Sweeps in each run.")] = 1000,
     target: Annotated[
         float | None, typer.Option(help="Report the sweeps needed to reach this cut weight.")

@@ -31,18 +31,21 @@ def recall(
         typer.Option(
             min=0,
             max=1,
-            help="The fraction of pixels to flip or, for modern, the standard deviation of Gaussian "
-            "noise relative to the pixel range: 0.2, or 0 with --cues or --hide.",
+            help="The fraction of pixels to flip or, for modern, the standard deviation of "
+            "Gaussian noise relative to the pixel range: 0.2, or 0 with --cues or --hide.",
         ),
     ] = None,
     hide: Annotated[
-        float, typer.Option(min=0, max=1, help="Hide this fraction from the bottom; clamp the rest.")
+        float,
+        typer.Option(min=0, max=1, help="Hide this fraction from the bottom; clamp the rest."),
     ] = 0.0,
     limit: Annotated[
         int | None, typer.Option(min=1, metavar="P", help="Store only the first P patterns.")
     ] = None,
     rule: KindOption = Kind.PSEUDO_INVERSE,
-    update: Annotated[Update | None, typer.Option(case_sensitive=False, help="The update order.")] = None,
+    update: Annotated[
+        Update | None, typer.Option(case_sensitive=False, help="The update order.")
+    ] = None,
     degree: Degree = None,
     margin: Margin = None,
     beta: Beta = None,

@@ -79,10 +79,14 @@ def train(
         ),
     ],
     target: Target = None,
-    model: Annotated[Model, typer.Option(case_sensitive=False, help="The kind of model.")] = Model.MLP,
+    model: Annotated[
+        Model, typer.Option(case_sensitive=False, help="The kind of model.")
+    ] = Model.MLP,
     task: Annotated[Task | None, typer.Option(help="By default, read from the target.")] = None,
     drop: Annotated[list[str] | None, _columns("A column to leave out")] = None,
-    keep: Annotated[list[str] | None, _columns("A column to use, even if it looks like an ID")] = None,
+    keep: Annotated[
+        list[str] | None, _columns("A column to use, even if it looks like an ID")
+    ] = None,
     categorical: Annotated[list[str] | None, _columns("A column to treat as categorical")] = None,
     header: Header = None,
     decimal: Decimal = None,

@@ -41,6 +41,7 @@ class Request(NamedTuple):
 
 class Labelled(NamedTuple):
     """The examples and their targets."""
+
     x: np.ndarray | data.Columns
     y: np.ndarray
     """Each example's class index, or its regression target. NaN if it has none."""

@@ -50,7 +50,7 @@ def checked_outputs(
     rows = [getattr(each, "shape", ())[:1] for each in (outputs, y)]
     if all(rows) and rows[0] != rows[1]:  # a user's loss might broadcast them
         raise ValueError(
-            f"y of shape {y.shape} must have a row for each of the {rows[0][0]:,} outputs"
+            f"y of shape {y.shape} must have a row for each of the {outputs.shape[0]:,} outputs"
         )
     return outputs, steps
 

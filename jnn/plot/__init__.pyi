@@ -4,12 +4,12 @@ from .boundaries import perceptron_path as perceptron_path
 from .gradients import network as network
 from .gradients import signals as signals
 from .memory import animate as animate
+from .memory import capacity as capacity
 from .memory import recall as recall
 from .memory import trace as trace
+from .spin_glasses import annealing as annealing
 from .spin_glasses import observables as observables
 from .spin_glasses import tempering as tempering
-from .spin_glasses import annealing as annealing
-from .memory import capacity as capacity
 from .style import COLOURS as COLOURS
 from .style import MARKERS as MARKERS
 from .style import figure as figure

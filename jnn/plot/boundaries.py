@@ -11,10 +11,9 @@ from numpy.typing import ArrayLike
 
 from jnn.classic import Machine, Perceptron
 from jnn.core.arrays import column_names, label_array, real_array
-from jnn.layers.activations import Sigmoid
-from jnn.plot.style import COLOURS, MARKERS, add_legend, figure
 from jnn.core.checks import require_count
 from jnn.layers.context import Context
+from jnn.plot.style import COLOURS, MARKERS, add_legend, figure
 from jnn.training.runs import Run
 from jnn.training.scoring import ends_in_sigmoid
 

@@ -1,15 +1,14 @@
 """Figures of a backward pass."""
 
 import itertools
-from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
+from numpy.typing import ArrayLike
 
 from jnn.gradients.diagnostics import Signals, root_mean_square
-from jnn.plot.style import COLOURS, figure
-from numpy.typing import ArrayLike
 from jnn.layers.base import Params
+from jnn.plot.style import COLOURS, figure
 
 
 def signals(found: Signals) -> Figure:
@@ -54,7 +53,9 @@ def signals(found: Signals) -> Figure:
     return result
 
 
-def network(found: Signals, params: Params, x: ArrayLike, gradients: Params | None = None) -> Figure:
+def network(
+    found: Signals, params: Params, x: ArrayLike, gradients: Params | None = None
+) -> Figure:
     """Draws a small MLP, labelling each unit with z, a and δ = ∂loss/∂z for the first example.
 
     Each edge is labelled with its weight or, if `gradients` is given, with its gradient.
@@ -97,7 +98,7 @@ def network(found: Signals, params: Params, x: ArrayLike, gradients: Params | No
             start, end, colour = heights[layer][i], heights[layer + 1][j], COLOURS[int(value < 0)]
             axes.plot([layer, layer + 1], [start, end], color=colour, lw=1)
             along = 0.36 if len(kernel) > kernel.shape[1] else 0.64  # where the lines are apart
-            at = layer + along, start + along * (end - start)
+            at = layer + along, float(start + along * (end - start))
             backing = {"facecolor": "white", "edgecolor": "none", "pad": 0.5}
             axes.text(
                 *at, f"{value:.3f}", color=colour, size=8, ha="center", va="center", bbox=backing

@@ -1,22 +1,29 @@
 """Figures of associative memory."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike
 from PIL import Image
 
-from jnn.hopfield import Trace
-from jnn.plot.style import COLOURS, add_legend, as_picture, blank, show_state, styled
-from collections.abc import Mapping
-from typing import Any
-from matplotlib.axes import Axes
 from jnn import hopfield
-from jnn.plot.style import MARKERS, figure
 from jnn.core.checks import require_count
+from jnn.hopfield import Trace
+from jnn.plot.style import (
+    COLOURS,
+    MARKERS,
+    add_legend,
+    as_picture,
+    blank,
+    figure,
+    show_state,
+    styled,
+)
 
 
 def recall(

@@ -7,13 +7,13 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from numpy.typing import ArrayLike
 
 from jnn.core.checks import require_choice
 from jnn.core.estimates import bin_means
 from jnn.hopfield.analysis.observables import SYMBOLS, Observables
 from jnn.hopfield.dynamics.temper import Tempered
 from jnn.plot.style import MARKERS, add_legend, figure
-from numpy.typing import ArrayLike
 
 _LABELS = {
     "energy": "energy per unit",

@@ -1,22 +1,21 @@
 """Figures of training."""
 
-from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
+from numpy.typing import ArrayLike
 
+from jnn.core.arrays import AnyArray, label_array, real_array
+from jnn.core.checks import require_choice
 from jnn.core.estimates import mean_and_error
 from jnn.plot.style import COLOURS, MARKERS, add_legend, figure
 from jnn.training.grids import format_value
 from jnn.training.method_comparison import MethodComparison
 from jnn.training.runs import Run
 from jnn.training.sweeps import Sweep
-from numpy.typing import ArrayLike
-from jnn.core.arrays import AnyArray, label_array, real_array
-from jnn.core.checks import require_choice
 
 if TYPE_CHECKING:
     from jnn.boltzmann import BoltzmannMachine
@@ -173,9 +172,7 @@ def comparison(found: MethodComparison) -> Figure:
     return result
 
 
-def confusion(
-    truth: ArrayLike, predicted: ArrayLike, classes: ArrayLike | None = None
-) -> Figure:
+def confusion(truth: ArrayLike, predicted: ArrayLike, classes: ArrayLike | None = None) -> Figure:
     """Plots a confusion matrix.
 
     Args:

@@ -8,7 +8,8 @@ import pytest
 
 from jnn import Dense, bench, hopfield, plot
 
-SMALL = ["--units", 64, "--patterns", 3, "--cues", 5, "--width", 8, "--batch", 4, "--steps", 2]
+SMALL_NET = ["--units", 64, "--patterns", 3, "--cues", 5]
+SMALL = [*SMALL_NET, "--width", 8, "--batch", 4, "--steps", 2]
 ON_CPU = ["--device", "cpu", "--json"]
 
 
@@ -49,7 +50,7 @@ def test_bench_counts_the_work_done_and_compares_two_files(jnn, refusal, tmp_pat
 
 
 def test_engines_are_compared_on_the_same_work(jnn):
-    found = jnn("bench", "recall", *SMALL, "--engine", "all", "--repeats", 1, *ON_CPU).json
+    found = jnn("bench", "recall", *SMALL_NET, "--engine", "all", "--repeats", 1, *ON_CPU).json
     names, work = zip(*((r["job"], r["operations"]) for r in found["results"]), strict=True)
     assert names == ("recall, simd", "recall, blocked", "recall, scan")
     assert len(set(work)) == 1
@@ -89,6 +90,10 @@ def test_run_times_within_one_decade_have_labelled_ticks():
 
 def test_refusals(refusal):
     assert "--shape is for" in refusal("bench", "--shape", "3")
+    assert "--engine is only for" in refusal("bench", "training", "--engine", "scan")
+    assert "--width is only for" in refusal("bench", "recall", "--width", 8)
+    assert "--batch is only for" in refusal("bench", "recall", "--batch", 8)
+    assert "--device is only for" in refusal("bench", "--compare", "a", "b", "--device", "gpu")
     assert "no device 'cpu:99'" in refusal("bench", "--device", "cpu:99")
     assert "must be one of" in refusal("bench", "racing")
     assert "GB is free" in refusal("bench", "recall", "--units", 10**9)
