@@ -95,7 +95,7 @@ def _operations(program: Jaxpr) -> float:
         if step.primitive.name == "dot_general":
             (summed, _), _ = step.params["dimension_numbers"]
             total += 2 * math.prod(shapes[2]) * math.prod(shapes[0][axis] for axis in summed)
-        elif step.primitive.name == "conv_general_dilated":
+        elif step.primitive.name.startswith("conv_general_dilated"):
             features = shapes[1][step.params["dimension_numbers"].rhs_spec[0]]
             skipped = features * math.prod(step.params["lhs_dilation"])
             total += 2 * math.prod(shapes[2]) * math.prod(shapes[1]) / skipped

@@ -181,6 +181,11 @@ def as_float(x: Array) -> Array:
     return jnp.asarray(x, None if jnp.issubdtype(x.dtype, jnp.floating) else jnp.float32)
 
 
+def widened(values: Array) -> Array:
+    """Long sums need more than half precision."""
+    return values.astype(jnp.promote_types(values.dtype, jnp.float32))
+
+
 _NAMED = {
     "identity": Identity(),
     "sigmoid": Sigmoid(),

@@ -1,22 +1,21 @@
 """Two-dimensional convolution, on images of shape (batch, height, width, channels)."""
 
-import math
-from typing import Any
+from collections.abc import Callable
+from functools import partial
 
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jnn.core.checks import require_count
 from jnn.core.devices import tuning_for
-from jnn.layers.bands import Bands
 from jnn.layers.base import Layer, Params, require_width
 from jnn.layers.context import Context
+from jnn.layers.cpu_primitive import with_cpu_kernels
 from jnn.layers.dense import add_bias, bias_gradient
 from jnn.layers.initializers import Initializer, affine_params, sampler
 from jnn.layers.windows import Padding, Size, Windows, pair, require_padding
 
 _LAYOUT = ("NHWC", "HWIO", "NHWC")
-_CACHED_FLOATS = 2**18
 
 
 class Conv(Layer):
@@ -67,28 +66,26 @@ class Conv(Layer):
         return affine_params(key, shape, self.initializer, self.use_bias)
 
     def forward(self, params: Params, x: Array, context: Context) -> tuple[Array, tuple]:
-        windows, pixels = self._windows(x), None
+        windows = self._windows(x)
         require_width(self, x, params["kernel"].shape[2] * self.groups)
-        x, kernel = _in_one_dtype(x, params["kernel"])
-        if (
-            self.groups == 1
-            and windows.stride == (1, 1)
-            and x.shape[3] <= tuning_for().few_channels
-        ):
-            z, pixels = Bands.of(windows, self.features).convolve(x, kernel)
-        else:
-            z = _by_group(_convolve, x, kernel, windows, self.groups)
-        return add_bias(params, z), (x, pixels)
+        z = self._run(_convolve, x, params["kernel"], windows)
+        return add_bias(params, z), x
 
-    def backward(self, params: Params, saved: tuple, delta: Array) -> tuple[Params, Array]:
-        windows, pixels = self._windows(saved[0]), saved[1]
-        x, kernel, delta = _in_one_dtype(saved[0], params["kernel"], delta)
-        if pixels is None:
-            d_kernel = _by_group(_kernel_gradient, x, delta, windows, self.groups)
-            d_input = _by_group(_input_gradient, kernel, delta, windows, self.groups)
-        else:
-            d_kernel, d_input = Bands.of(windows, self.features).gradients(pixels, kernel, delta)
+    def backward(self, params: Params, x: Array, delta: Array) -> tuple[Params, Array]:
+        windows = self._windows(x)
+        d_kernel = self._run(_kernel_gradient, x, delta, windows)
+        d_input = self._run(_input_gradient, params["kernel"], delta, windows)
         return {"kernel": d_kernel} | bias_gradient(params, delta), d_input
+
+    def _run(self, operation: Callable[..., Array], a: Array, b: Array, windows: Windows) -> Array:
+        """A CPU takes a few groups one by one, since its grouped kernel is ten times slower."""
+        a, b = (jnp.asarray(array, jnp.result_type(a, b)) for array in (a, b))
+        tuning = tuning_for()
+        if tuning.convolves_in_loops or self.groups > tuning.convolution_pieces:
+            return operation(a, b, windows, self.groups)
+        one = partial(with_cpu_kernels, partial(operation, windows=windows, groups=1))
+        groups = (jnp.split(array, self.groups, -1) for array in (a, b))
+        return jnp.concatenate(list(map(one, *groups)), -1)
 
     def _windows(self, x: Array) -> Windows:
         return Windows.over(self, x, self.size, self.stride, self.padding)
@@ -96,14 +93,14 @@ class Conv(Layer):
 
 def _convolve(x: Array, kernel: Array, windows: Windows, groups: int) -> Array:
     options = windows.stride, windows.padding, None, None, _LAYOUT, groups
-    return jnp.concatenate([lax.conv_general_dilated(x[at], kernel, *options) for at in _pieces(x)])
+    return lax.conv_general_dilated(x, kernel, *options)
 
 
 def _kernel_gradient(x: Array, delta: Array, windows: Windows, groups: int) -> Array:
     """Slides δ over x, with the batch in the role of the channels."""
     options = (1, 1), windows.padding, None, windows.stride, ("CHWN", "IHWO", "HWNC"), 1, groups
-    first, *rest = (lax.conv_general_dilated(x[at], delta[at], *options) for at in _pieces(x))
-    return sum(rest, first)[: windows.size[0], : windows.size[1]]  # a stride may leave pixels over
+    d_kernel = lax.conv_general_dilated(x, delta, *options)
+    return d_kernel[: windows.size[0], : windows.size[1]]  # a stride may leave pixels over
 
 
 def _input_gradient(kernel: Array, delta: Array, windows: Windows, groups: int) -> Array:
@@ -117,21 +114,3 @@ def _input_gradient(kernel: Array, delta: Array, windows: Windows, groups: int) 
     return lax.conv_general_dilated(
         delta, turned, (1, 1), padding, windows.stride, None, _LAYOUT, groups
     )
-
-
-def _by_group(operation: Any, a: Array, b: Array, windows: Windows, groups: int) -> Array:
-    """A few groups go one by one, since a CPU's grouped kernel is ten times slower."""
-    if groups > tuning_for().convolution_pieces:
-        return operation(a, b, windows, groups)
-    pairs = zip(jnp.split(a, groups, -1), jnp.split(b, groups, -1), strict=True)
-    return jnp.concatenate([operation(*pair, windows, 1) for pair in pairs], -1)
-
-
-def _pieces(x: Array) -> list[slice]:
-    """Of the batch. Once out of a CPU's cache, a kernel's gradient is five times slower."""
-    count = max(1, min(tuning_for().convolution_pieces, len(x), math.ceil(x.size / _CACHED_FLOATS)))
-    return [slice(len(x) * i // count, len(x) * (i + 1) // count) for i in range(count)]
-
-
-def _in_one_dtype(*arrays: Array) -> list[Array]:
-    return [jnp.asarray(array, jnp.result_type(*arrays)) for array in arrays]

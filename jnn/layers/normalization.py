@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jnn.core.checks import require_positive
-from jnn.layers.activations import as_float
+from jnn.layers.activations import as_float, widened
 from jnn.layers.base import Layer, Params, require_width
 from jnn.layers.context import Context, sequence_mask
 from jnn.layers.dense import as_rows
@@ -57,7 +57,7 @@ class BatchNorm(Layer):
     def forward(self, params: Params, x: Array, context: Context) -> tuple[Array, tuple]:
         require_width(self, x, len(params["scale"]))
         x, running = as_float(x), params[STATISTICS]
-        rows, shares, report = _widened(as_rows(x)), None, None
+        rows, shares, report = widened(as_rows(x)), None, None
         if context.uses_batch_statistics and len(rows) > 1:
             shares = _shares(x, context, rows.dtype)
             mean = _weighted_sum(shares, rows)
@@ -73,7 +73,7 @@ class BatchNorm(Layer):
 
     def backward(self, params: Params, saved: tuple, delta: Array) -> tuple[Params, Array]:
         centred, inverse_sigma, shares, _ = saved
-        rows = _widened(as_rows(delta))
+        rows = widened(as_rows(delta))
         d_bias, d_scale = rows.sum(0), (rows * centred).sum(0) * inverse_sigma
         if shares is not None:  # each row also acts through the batch's mean and variance
             rows = rows - shares * (d_bias[None] + centred * (d_scale * inverse_sigma)[None])
@@ -90,11 +90,6 @@ class BatchNorm(Layer):
             kept = jnp.where(jnp.count_nonzero(shares) > 1, kept, 1)
         batch = {"mean": mean, "var": var}
         return {name: kept * running[name] + (1 - kept) * batch[name] for name in batch}
-
-
-def _widened(values: Array) -> Array:
-    """Sums over a batch need more than half precision."""
-    return values.astype(jnp.promote_types(values.dtype, jnp.float32))
 
 
 def _shares(x: Array, context: Context, dtype: jnp.dtype) -> Array:

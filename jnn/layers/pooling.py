@@ -1,17 +1,17 @@
 """Layers that shrink images, and those that end them."""
 
 import math
+from collections.abc import Iterable, Iterator
+from functools import partial, reduce
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jnn.layers.activations import as_float
+from jnn.layers.activations import as_float, widened
 from jnn.layers.base import Layer, Params
 from jnn.layers.context import Context, sequence_mask
-from jnn.layers.windows import Padding, Size, Windows, pair, require_padding
-
-_WITHIN = (2, 4)
-"""The axes of `Windows.cut` that run within a window."""
+from jnn.layers.windows import WITHIN, Padding, Pair, Size, Windows, pair, require_padding
 
 
 class _Pool(Layer):
@@ -47,15 +47,51 @@ class MaxPool(_Pool):
     """
 
     def forward(self, params: Params, x: Array, context: Context) -> tuple[Array, tuple]:
-        pixels = self._windows(x).cut(as_float(x), -jnp.inf)
-        y = pixels.max(_WITHIN)
-        return y, (x, pixels, y)
+        x = as_float(x)
+        y = _largest(self._windows(x), x)
+        return y, (x, y)
 
     def backward(self, params: Params, saved: tuple, delta: Array) -> tuple[Params, Array]:
-        x, pixels, y = saved
-        winners = (pixels == jnp.expand_dims(y, _WITHIN)).astype(delta.dtype)
-        share = delta / winners.sum(_WITHIN)
-        return {}, self._windows(x).paste(winners * jnp.expand_dims(share, _WITHIN))
+        x, y = saved
+        windows = self._windows(x)
+        share = delta / _ties(windows, x, y).astype(delta.dtype)
+        d_tiles = (
+            jnp.where(won, windows.spread(share, at), 0) for at, won in _winners(windows, x, y)
+        )
+        return {}, windows.untiled(_total(d_tiles))
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _largest(windows: Windows, x: Array) -> Array:
+    return reduce(jnp.maximum, (part.max(WITHIN) for part in windows.parts(x, -jnp.inf)))
+
+
+@_largest.defjvp
+def _largest_and_tangent(windows: Windows, primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+    """The rule of `jnp.max`, the mean tangent of the winners, without a copy of every window."""
+    (x,), tangent = primals, windows.tiles(tangents[0])
+    y = _largest(windows, x)
+    winning = (
+        windows.gathered(jnp.where(won, tangent, 0), at) for at, won in _winners(windows, x, y)
+    )
+    return y, _total(winning) / _ties(windows, x, y)
+
+
+def _winners(windows: Windows, x: Array, y: Array) -> Iterator[tuple[Pair, Array]]:
+    """For each tile of a window, which of its pixels are the window's largest."""
+    tiles = windows.tiles(x, -jnp.inf)
+    for shift, covered in windows.shifts():
+        yield shift, (tiles == windows.spread(y, shift)) & covered
+
+
+def _ties(windows: Windows, x: Array, y: Array) -> Array:
+    """The number of winners in each window."""
+    won = (part == jnp.expand_dims(y, WITHIN) for part in windows.parts(x, -jnp.inf))
+    return _total(each.sum(WITHIN, y.dtype) for each in won)
+
+
+def _total(terms: Iterable[Array]) -> Array:
+    return reduce(jnp.add, terms)
 
 
 class AvgPool(_Pool):
@@ -74,12 +110,21 @@ class AvgPool(_Pool):
     """
 
     def forward(self, params: Params, x: Array, context: Context) -> tuple[Array, Array]:
-        return self._windows(x).cut(as_float(x)).mean(_WITHIN), x
+        windows = self._windows(x)
+        x = as_float(x)
+        tiles = windows.tiles(widened(x))
+        sums = (
+            windows.gathered(jnp.where(inside, tiles, 0), at) for at, inside in windows.shifts()
+        )
+        return (_total(sums) / math.prod(windows.size)).astype(x.dtype), x
 
     def backward(self, params: Params, x: Array, delta: Array) -> tuple[Params, Array]:
         windows = self._windows(x)
-        share = jnp.expand_dims(delta / math.prod(windows.size), _WITHIN)
-        return {}, windows.paste(jnp.tile(share, (1, 1, windows.size[0], 1, windows.size[1], 1)))
+        share = delta / math.prod(windows.size)
+        d_tiles = (
+            jnp.where(inside, windows.spread(share, at), 0) for at, inside in windows.shifts()
+        )
+        return {}, windows.untiled(_total(d_tiles))
 
 
 class GlobalAvgPool(Layer):

@@ -1,9 +1,11 @@
 """The geometry of a window that slides over images, shared by convolution and pooling."""
 
-import itertools
-from typing import Any, NamedTuple
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jnn.core.checks import require_count
@@ -13,8 +15,12 @@ Size = int | tuple[int, int]
 Padding = str | int | tuple[int, int]
 Pair = tuple[int, int]
 
+WITHIN = (2, 4)
+"""The axes that run within a tile."""
+_FEW_PIXELS = 16  # up to here, a slice for each pixel of a tile is quicker than a reduction
 
-def pair(name: str, size: Any, least: int = 1) -> Pair:
+
+def pair(name: str, size: Size, least: int = 1) -> Pair:
     sizes = tuple(size) if isinstance(size, tuple | list) else (size, size)
     if len(sizes) != 2:
         raise ValueError(f"{name} must be one number or (height, width), not {size!r}")
@@ -55,43 +61,70 @@ class Windows(NamedTuple):
         """The output's height and width."""
         return tuple((n + sum(pads) - k) // s + 1 for n, k, s, pads in zip(*self, strict=True))
 
-    def cut(self, x: Array, fill: float = 0) -> Array:
-        """Every window, as (batch, row, offset down, column, offset across, channels)."""
-        padded = jnp.pad(x, ((0, 0), *self.padding, (0, 0)), constant_values=fill)
-        (rows, columns), (height, width) = self.grid, self.size
-        if self.stride == self.size:  # a mere reshape, and several times quicker
-            tiled = padded[:, : rows * height, : columns * width]
-            return tiled.reshape(len(x), rows, height, columns, width, x.shape[3])
-        return self._cut_axis(self._cut_axis(padded, 1, axis=2), 0, axis=1)
+    def parts(self, x: Array, fill: float) -> list[Array]:
+        """Arrays with the axes of `tiles`, which between them hold every pixel of every window."""
+        (rows, columns), (down, across) = self.grid, self.stride
+        if down * across > _FEW_PIXELS:
+            tiles = self.tiles(x, fill)
+            return [
+                jnp.where(covered, tiles[:, i : i + rows, :, j : j + columns], fill)
+                for (i, j), covered in self.shifts()
+            ]
+        x, steps = padded(x, self.padding, fill), (1, down, across, 1)
+        extent = len(x), (rows - 1) * down + 1, (columns - 1) * across + 1, x.shape[3]
+        starts = [(0, i, j, 0) for i, j in np.ndindex(self.size)]
+        pixels = (lax.slice(x, at, np.add(at, extent).tolist(), steps) for at in starts)
+        return [jnp.expand_dims(pixel, WITHIN) for pixel in pixels]
 
-    def paste(self, windows: Array) -> Array:
-        """The transpose of `cut`: adds each pixel back where it came from."""
-        if self.stride == self.size:
-            covered = windows.reshape(
-                len(windows), -1, self.grid[1] * self.size[1], windows.shape[5]
-            )
-        else:
-            covered = self._paste_axis(self._paste_axis(windows, 0, axis=1), 1, axis=2)
-        sides = zip(self.image, covered.shape[1:3], self.padding, strict=True)
-        edges = [(-before, n + before - length, 0) for n, length, (before, _) in sides]
-        return lax.pad(covered, jnp.zeros((), covered.dtype), [(0, 0, 0), *edges, (0, 0, 0)])
+    def tiles(self, x: Array, fill: float = 0) -> Array:
+        """The image in tiles of one stride each, so that every window starts on a tile.
 
-    def _cut_axis(self, x: Array, side: int, axis: int) -> Array:
-        size, stride = self.size[side], self.stride[side]
-        # Pixels are sorted by their place within a stride, since strided slices are slow to undo.
-        count, rounds = self.grid[side], self.grid[side] + (size - 1) // stride
-        edges = [(0, rounds * stride - n if a == axis else 0, 0) for a, n in enumerate(x.shape)]
-        x = lax.pad(x, jnp.zeros((), x.dtype), edges)
-        x = x.reshape(*x.shape[:axis], rounds, stride, *x.shape[axis + 1 :])
-        phases, places = jnp.unstack(x, axis=axis + 1), (divmod(i, stride) for i in range(size))
-        pixels = [lax.slice_in_dim(phases[phase], at, at + count, 1, axis) for at, phase in places]
-        return jnp.stack(pixels, axis + 1)
+        The axes are (batch, tile down, pixel down, tile across, pixel across, channels).
+        """
+        (rows, columns), (down, across) = self._tile_counts, self.stride
+        x = padded(x, self._tile_padding, fill)
+        return x.reshape(len(x), rows, down, columns, across, x.shape[3])
 
-    def _paste_axis(self, windows: Array, side: int, axis: int) -> Array:
-        def spread(offset: int, pixels: Array) -> Array:
-            gaps = (offset, self.size[side] - 1 - offset, self.stride[side] - 1)
-            config = [gaps if a == axis else (0, 0, 0) for a in range(pixels.ndim)]
-            return lax.pad(pixels, jnp.zeros((), pixels.dtype), config)
+    def untiled(self, tiles: Array) -> Array:
+        """The transpose of `tiles`."""
+        batch, rows, down, columns, across, channels = tiles.shape
+        x = tiles.reshape(batch, rows * down, columns * across, channels)
+        return padded(x, tuple((-before, -after) for before, after in self._tile_padding))
 
-        first, *rest = itertools.starmap(spread, enumerate(jnp.unstack(windows, axis=axis + 1)))
-        return sum(rest, first)
+    def shifts(self) -> Iterator[tuple[Pair, np.ndarray]]:
+        """The place of each tile within a window, and which of its pixels the window covers."""
+        for i, j in np.ndindex(self._reach):
+            sides = zip((i, j), self.stride, self.size, strict=True)
+            down, across = (shift * s + np.arange(s) < k for shift, s, k in sides)
+            yield (i, j), np.expand_dims(np.outer(down, across), (0, 1, 3, 5))
+
+    def spread(self, values: Array, shift: Pair) -> Array:
+        """Moves each window's value to the tile at that place within it. Other tiles get 0."""
+        wide = padded(values, tuple((reach - 1, reach - 1) for reach in self._reach))
+        (top, left), (rows, columns) = np.subtract(self._reach, shift) - 1, self._tile_counts
+        return wide[:, top : top + rows, None, left : left + columns, None]
+
+    def gathered(self, tiles: Array, shift: Pair) -> Array:
+        """The transpose of `spread`: for each window, the sum of the tile at that place."""
+        (top, left), (rows, columns) = shift, self.grid
+        return tiles.sum(WITHIN)[:, top : top + rows, left : left + columns]
+
+    @property
+    def _reach(self) -> tuple[int, ...]:
+        """The tiles that a window touches, down and across."""
+        return tuple(math.ceil(k / s) for k, s in zip(self.size, self.stride, strict=True))
+
+    @property
+    def _tile_counts(self) -> tuple[int, ...]:
+        return tuple(n + reach - 1 for n, reach in zip(self.grid, self._reach, strict=True))
+
+    @property
+    def _tile_padding(self) -> tuple[Pair, ...]:
+        sides = zip(self.image, self.padding, self._tile_counts, self.stride, strict=True)
+        return tuple((before, count * s - n - before) for n, (before, _), count, s in sides)
+
+
+def padded(x: Array, padding: tuple[Pair, ...], fill: float = 0) -> Array:
+    """Images with pixels added before and after each axis, or removed by a negative number."""
+    edges = [(*pads, 0) for pads in ((0, 0), *padding, (0, 0))]
+    return lax.pad(x, jnp.asarray(fill, x.dtype), edges)

@@ -45,6 +45,7 @@ LAYERS = [
         for pool in (jnn.MaxPool, jnn.AvgPool)
         for settings in [(2,), (3, 2), ((2, 3), 1, "same"), (2, 3, 1), (2, 2, "same")]
     ],
+    (jnn.MaxPool((5, 6), (4, 5), "same"), IMAGES, PLAIN),
     (GlobalAvgPool(), IMAGES, PLAIN),
     (GlobalAvgPool(), SEQUENCES, PADDED),
     (Lambda(lambda x: x**3, lambda x, delta: 3 * x**2 * delta), VECTORS, PLAIN),

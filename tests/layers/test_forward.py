@@ -8,8 +8,6 @@ import scipy.special
 from flax import linen, nnx
 
 import jnn
-from jnn.core import devices
-from jnn.gradients.objective import Batch, Objective
 from jnn.layers.function import Lambda
 from jnn.layers.pooling import GlobalAvgPool
 from jnn.layers.positions import PositionalEmbedding, SinusoidalEmbedding
@@ -214,24 +212,3 @@ def test_each_dropout_layer_draws_its_own_mask():
     assert set(np.unique(thinned)) == {0, 2.5}
     assert (thinned > 0).mean() == pytest.approx(0.4, abs=0.01)
     np.testing.assert_array_equal(model.apply({}, ones), ones)
-
-
-@pytest.mark.parametrize("groups", [1, 3])
-@pytest.mark.parametrize("method", ["autodiff", "manual"])
-def test_cutting_a_convolution_into_pieces_changes_nothing(groups, method, monkeypatch):
-    x = np.random.default_rng(0).normal(size=(7, 60, 61, 24)).astype(np.float32)
-    model = jnn.Sequential(jnn.Dense(24), jnn.Conv(6, 3, stride=(1, 2), groups=groups))
-    objective = Objective(model, jnn.losses.squared_error)
-    params = model.init(jax.random.key(0), x)
-    batch = Batch(x, x[:, :, ::2, :6], jnn.Context())
-
-    def gradient():
-        function = jax.jit(lambda: objective.value_and_grad(params, batch, method))
-        return function(), str(function.trace().jaxpr).count("conv_general_dilated")
-
-    cut, many = gradient()
-    monkeypatch.setattr(devices, "CPU", devices.ACCELERATOR)
-    whole, few = gradient()
-    assert many > few
-    for a, b in zip(*map(jax.tree.leaves, (cut, whole)), strict=True):
-        np.testing.assert_allclose(a, b, atol=1e-4 * abs(b).max())

@@ -142,8 +142,9 @@ def test_both_methods_follow_one_path_in_float64_with_dropout_and_convolution():
 
 
 def test_a_convolution_stays_out_of_loops_on_a_cpu_with_the_same_result(monkeypatch, compilations):
-    model = jnn.Sequential(jnn.Conv(2, 3, stride=2), jnn.Flatten(), jnn.Dropout(0.3), jnn.Dense(3))
-    images = np.random.default_rng(0).normal(size=(50, 5, 5, 1))
+    depthwise = jnn.Conv(17, 3, stride=2, groups=17)  # with fewer groups, it is quick in a loop
+    model = jnn.Sequential(depthwise, jnn.Flatten(), jnn.Dropout(0.3), jnn.Dense(3))
+    images = np.random.default_rng(0).normal(size=(50, 5, 5, 17))
     with compilations() as seen:
         stepped = fit(images, model=model)
     assert not any("_epochs" in name for name in seen)
