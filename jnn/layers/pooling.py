@@ -6,7 +6,7 @@ from functools import partial, reduce
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from jnn.layers.activations import as_float, widened
 from jnn.layers.base import Layer, Params
@@ -48,8 +48,10 @@ class MaxPool(_Pool):
 
     def forward(self, params: Params, x: Array, context: Context) -> tuple[Array, tuple]:
         x = as_float(x)
-        y = _largest(self._windows(x), x)
-        return y, (x, y)
+        # Winners are found by equality, so XLA must not compute x again and round it otherwise.
+        values = lax.optimization_barrier(lax.stop_gradient(x))
+        y = _largest(self._windows(x), values, x)
+        return y, (values, y)
 
     def backward(self, params: Params, saved: tuple, delta: Array) -> tuple[Params, Array]:
         x, y = saved
@@ -62,15 +64,15 @@ class MaxPool(_Pool):
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _largest(windows: Windows, x: Array) -> Array:
-    return reduce(jnp.maximum, (part.max(WITHIN) for part in windows.parts(x, -jnp.inf)))
+def _largest(windows: Windows, values: Array, x: Array) -> Array:
+    """`values` is a copy of x, which itself only brings its tangent."""
+    return reduce(jnp.maximum, (part.max(WITHIN) for part in windows.parts(values, -jnp.inf)))
 
 
 @_largest.defjvp
 def _largest_and_tangent(windows: Windows, primals: tuple, tangents: tuple) -> tuple[Array, Array]:
     """The rule of `jnp.max`, the mean tangent of the winners, without a copy of every window."""
-    (x,), tangent = primals, windows.tiles(tangents[0])
-    y = _largest(windows, x)
+    x, y, tangent = primals[0], _largest(windows, *primals), windows.tiles(tangents[1])
     winning = (
         windows.gathered(jnp.where(won, tangent, 0), at) for at, won in _winners(windows, x, y)
     )

@@ -110,7 +110,7 @@ def test_a_wrong_input_gradient_is_caught_where_no_parameter_shows_it(model):
 def test_giving_all_of_delta_to_each_tied_pixel_is_caught():
     class Generous(jnn.MaxPool):
         def backward(self, params, saved, delta):
-            x, _, y = saved
+            x, y = saved
             return {}, (x == y) * delta
 
     model = jnn.Sequential(jnn.Conv(3, 1), Generous(2), jnn.Flatten())
