@@ -95,10 +95,11 @@ def _on_images(name: str, x: Any, y: Any, test_x: Any, test_y: Any, fewer: int) 
         fit = -log_softmax(some @ w + b, 1)[np.arange(fewer), labels].sum()
         return f"objective {fit + 0.5 * (w**2).sum():.2f}"
 
+    # Of its solvers, Newton-CG is the fastest here, and it ends nearer the optimum than L-BFGS.
     yield Job(
         named("softmax regression", fewer),
         partial(classic.logistic_regression, some, labels),
-        partial(linear_model.LogisticRegression(max_iter=5000).fit, some, labels),
+        partial(linear_model.LogisticRegression(solver="newton-cg").fit, some, labels),
         objective,
         peer_uses_blas=True,
     )
@@ -120,9 +121,10 @@ def _on_images(name: str, x: Any, y: Any, test_x: Any, test_y: Any, fewer: int) 
 
 
 def _on_tables() -> Iterator[Job]:
-    """Few features: a tiny separable problem, and a larger one whose classes overlap."""
+    """Few features: two tiny problems, and a larger one whose classes overlap."""
     wine, cultivars = datasets.load_wine(return_X_y=True)
     yield _linear_svm("wine", preprocessing.scale(wine), cultivars)
+    yield _linear_svm("iris", *datasets.load_iris(return_X_y=True))
     overlapping = datasets.make_classification(5000, 20, flip_y=0.1, random_state=0)
     yield _linear_svm("overlapping classes", *overlapping)
 

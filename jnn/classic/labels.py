@@ -6,18 +6,20 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jnn.core.arrays import AnyArray, is_concrete, jax_ready, label_array
 from jnn.core.checks import host_or_traced, require_positive
 from jnn.core.pytrees import Record, Spec
 
-ClassWeights = str | Mapping[Any, float] | None
+Label = str | int | float | bool
+ClassWeights = str | Mapping[Any, float] | None  # a Mapping's key type is invariant
 
 
 class Classes(Spec):
     """The distinct labels of the training data, sorted. Indexing decodes class indices."""
 
-    values: tuple[Any, ...]
+    values: tuple[Label, ...]
     dtype: str
 
     def __len__(self) -> int:
@@ -54,7 +56,7 @@ class TracedClasses(Record):
         return jnp.where(self.valid, jnp.asarray(self.values)[indices], no_label)
 
 
-def encode_labels(y: Any, rows: int) -> tuple[Classes | TracedClasses, AnyArray]:
+def encode_labels(y: ArrayLike, rows: int) -> tuple[Classes | TracedClasses, AnyArray]:
     """Returns the classes in `y`, and the class index of each row."""
     y = label_array("y", y) if is_concrete(y) else jnp.asarray(y)
     if y.shape[:1] != (rows,):
@@ -78,7 +80,7 @@ def encode_labels(y: Any, rows: int) -> tuple[Classes | TracedClasses, AnyArray]
     return Classes(tuple(values.tolist()), values.dtype.str), indices.astype(np.int32)
 
 
-def _encode_traced_labels(y: jax.Array) -> tuple[TracedClasses, jax.Array]:
+def _encode_traced_labels(y: AnyArray) -> tuple[TracedClasses, jax.Array]:
     least, greatest = y.min(), y.max()
     # A batch of random problems can include some with one class. It counts as positive if > 0.
     is_second = jnp.where(least == greatest, y > 0, y == greatest)
@@ -87,7 +89,7 @@ def _encode_traced_labels(y: jax.Array) -> tuple[TracedClasses, jax.Array]:
 
 
 def row_costs(
-    c: Any, class_weights: ClassWeights, classes: Classes | TracedClasses, labels: AnyArray
+    c: float, class_weights: ClassWeights, classes: Classes | TracedClasses, labels: AnyArray
 ) -> AnyArray:
     """Returns the weight of each row in the loss: `c` times the weight of its class."""
     xp, (labels, c) = host_or_traced(labels, c)

@@ -16,7 +16,12 @@ _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 
 
 class Pictures(NamedTuple):
-    """The result of `read_pictures`: the pixels, and a name for each picture."""
+    """The result of `read_pictures`: the pixels, and a name for each picture.
+
+    >>> values, names = Pictures(np.ones((1, 4, 6, 3)), ["white.png"])
+    >>> values[names.index("white.png")].shape
+    (4, 6, 3)
+    """
 
     values: np.ndarray
     """(pictures, height, width, channels), or (pictures, units) from an array of vectors."""

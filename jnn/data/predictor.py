@@ -1,10 +1,11 @@
 """A fitted model together with its preprocessing and postprocessing."""
 
-from typing import Any
+from typing import Protocol
 
 import jax
 import numpy as np
 
+from jnn.core.arrays import AnyArray
 from jnn.core.pytrees import Record
 from jnn.data.columns import Columns
 from jnn.data.features import TableEncoder
@@ -12,6 +13,14 @@ from jnn.data.preprocessing import Standardizer
 
 # Pixels above this imply a range of 0 to 255. Almost every set of 8-bit images exceeds it.
 _BRIGHT = 32
+
+
+class FittedModel(Protocol):
+    """Anything that predicts from a batch of examples, such as a `Run` or a classic learner."""
+
+    def predict(self, x: np.ndarray, /) -> AnyArray:
+        """Returns class indices or values, of shape (n,), or outputs of shape (n, outputs)."""
+        ...
 
 
 class Predictor(Record):
@@ -36,7 +45,7 @@ class Predictor(Record):
     (1.0, 1.0)
     """
 
-    fitted: Any  # the classes of runs and learners are defined in higher layers
+    fitted: FittedModel
     """The `Run` or classic learner."""
     encoder: TableEncoder | None
     """Turns a table into features. None if the model was trained on arrays or images."""

@@ -192,7 +192,7 @@ def _rows_equal_to(grid: Grid, cells: list[str]) -> np.ndarray:
     for place, (column, cell) in enumerate(zip(grid.columns, cells, strict=True)):
         candidates = column.filter(equal) if place else column
         matches = pc.equal(pc.ascii_trim_whitespace(candidates), cell).to_numpy()
-        equal[equal.copy() if place else ...] = matches
+        equal[equal.copy()] = matches
         if not matches.any():
             break
     return equal

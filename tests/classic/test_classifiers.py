@@ -167,7 +167,7 @@ def test_pairs_that_the_active_set_method_gives_up_keep_their_places(monkeypatch
     x, y = np.float64(np.tile(X, 4)), np.minimum(np.arange(len(X)) % 7, 3)
     expected, solve = classic.svm(x, y).scores(x), one_vs_one.solve_active_set
     monkeypatch.setattr(
-        one_vs_one, "solve_active_set", lambda x, *a: solve(x, *a) if len(x) < 30 else None
+        one_vs_one, "solve_active_set", lambda x, *a: solve(x, *a) if len(x) < 33 else None
     )
     np.testing.assert_allclose(classic.svm(x, y).scores(x), expected, atol=1e-3)
 

@@ -20,6 +20,15 @@ def loop(x, signs, epochs, eta=1.0, start=None):
     return np.array(steps), mistakes
 
 
+@pytest.fixture(params=["row by row", "looking ahead"], scope="class")
+def either_loop(request):
+    with pytest.MonkeyPatch.context() as patch:
+        if request.param == "looking ahead":
+            patch.setattr("jnn.classic.learners.perceptron._MIN_LOOK_AHEAD_VALUES", 0)
+        yield
+
+
+@pytest.mark.usefixtures("either_loop")
 def test_each_class_equals_the_plain_loop(real_data):
     x, y = real_data
     fitted, classes = classic.perceptron(x, y, max_epochs=4), np.unique(y)
@@ -28,6 +37,7 @@ def test_each_class_equals_the_plain_loop(real_data):
         np.testing.assert_array_equal(weights, loop(x, np.where(y == label, 1, -1), 4)[0][-1])
 
 
+@pytest.mark.usefixtures("either_loop")
 @given(st.integers(0, 2**31))
 def test_path_mistakes_and_average_from_a_given_start(seed):
     rng = np.random.default_rng(seed)

@@ -59,7 +59,12 @@ class Side(Record):
 
 
 class Factors(Record):
-    """A factorised matrix, as `factorize` returns it."""
+    """A factorised matrix, as `factorize` returns it.
+
+    >>> fitted = factorize(["ann", "ann", "bob"], [7, 8, 7], [1.0, 2.0, 3.0], rank=4, l2=1.0)
+    >>> fitted.rows.ids.tolist(), fitted.columns.factors.shape
+    (['ann', 'bob'], (2, 4))
+    """
 
     mean: float
     """The global offset, which is the prediction for two unknown ids."""

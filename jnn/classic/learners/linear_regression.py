@@ -2,7 +2,6 @@
 
 import dataclasses
 from functools import partial
-from typing import Any
 
 import jax
 import numpy as np
@@ -22,7 +21,12 @@ _TYPICAL_SQUARE = 1e-2
 
 
 class Regression(Linear):
-    """A linear or ridge regression, as `linear_regression` returns it."""
+    """A linear or ridge regression, as `linear_regression` returns it.
+
+    >>> fitted = linear_regression([[1, 2], [2, 4], [3, 6]], [5, 10, 15])
+    >>> fitted.weights.round(9).tolist(), int(fitted.rank)
+    ([1.0, 2.0], 1)
+    """
 
     rank: Int[AnyArray, ""]
     """The numerical rank of the centred features. With a ridge penalty, the number of features."""
@@ -86,7 +90,7 @@ def _needs_float64(y: np.ndarray) -> bool:
 
 
 @partial(jax.jit, static_argnames="use_bias")
-def _fit(x: AnyArray, y: AnyArray, ridge: Any, use_bias: bool) -> Regression:
+def _fit(x: AnyArray, y: AnyArray, ridge: float | None, use_bias: bool) -> Regression:
     xp = namespace(x)
     targets = y.reshape(len(y), -1).astype(x.dtype)
     # Scaling before centring equalises the columns' rounding errors. A power of two scales exactly.
@@ -155,7 +159,7 @@ def _minimum_norm(a: AnyArray, b: AnyArray, scale: AnyArray) -> tuple[AnyArray, 
     return (q @ along)[xp.argsort(order)], kept.sum(dtype=xp.int32)
 
 
-def _wide_ridge(a: AnyArray, b: AnyArray, ridge: Any) -> tuple[AnyArray, AnyArray]:
+def _wide_ridge(a: AnyArray, b: AnyArray, ridge: float) -> tuple[AnyArray, AnyArray]:
     xp = namespace(a)
     u, singular, vt = xp.linalg.svd(a, full_matrices=False)
     gains = singular / (singular**2 + xp.asarray(ridge, a.dtype))

@@ -27,7 +27,12 @@ _STEPS_PER_ROUND = 80
 
 
 class Logistic(LinearClassifier):
-    """A logistic or softmax regression, as `logistic_regression` returns it."""
+    """A logistic or softmax regression, as `logistic_regression` returns it.
+
+    >>> fitted = logistic_regression([[0, 0], [0, 1], [1, 0]], ["a", "b", "c"])
+    >>> fitted.weights.shape, fitted.classes.values, bool(fitted.converged)
+    ((2, 3), ('a', 'b', 'c'), True)
+    """
 
     iterations: Int[AnyArray, ""]
     """The number of L-BFGS iterations that the fit took."""
@@ -117,7 +122,9 @@ def _fit(x: AnyArray, labels: AnyArray, costs: AnyArray, max_steps: Any, outputs
         params, _, steps = loop
         errors = xp.abs(loss_and_errors(params)[1])  # p or 1 − p
         # At the start all classes have one Hessian, which only NumPy can tell without a trace.
-        by_class = is_worth_whitening_by_class(*x.shape, outputs) and (xp is not np or steps > 0)
+        by_class = is_worth_whitening_by_class(len(x), x.shape[1], outputs) and (
+            xp is not np or steps > 0
+        )
         whiten = whitening_by_class if by_class else shared_whitening
         whitening = whiten(x, costs[None] * (errors * (1 - errors) + eps))
 

@@ -20,6 +20,9 @@ class Circuit(Record):
         s(t + 1) = [x(t) · W + s(t) · R ≥ θ]
 
     Build one with `circuit`, `threshold_unit` or `from_truth_table`.
+
+    >>> AND(3).input_weights.ravel().tolist(), AND(3).thresholds.tolist()
+    ([1.0, 1.0, 1.0], [3.0])
     """
 
     input_weights: Float[jax.Array, "inputs units"]

@@ -18,7 +18,12 @@ from jnn.core.pytrees import Record, static
 
 
 class Components(Record):
-    """The principal components of a data set, as `pca` returns them."""
+    """The principal components of a data set, as `pca` returns them.
+
+    >>> fitted = pca([[-3, 0], [3, 0], [0, -1], [0, 1]])
+    >>> (fitted.variance / fitted.total_variance).round(9).tolist()
+    [0.9, 0.1]
+    """
 
     components: Float[AnyArray, "components features"]
     """The principal axes: unit vectors, each signed so that its largest entry is positive."""

@@ -2,7 +2,7 @@
 
 import dataclasses
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -24,11 +24,18 @@ from jnn.core.checks import (
     require_finite,
     require_positive,
 )
-from jnn.core.devices import aligned, matmul
+from jnn.core.devices import aligned, matmul, tuning_for
+
+_MIN_LOOK_AHEAD_VALUES = 2**18
 
 
 class Perceptron(LinearClassifier):
-    """A perceptron and its training history, as `perceptron` returns them."""
+    """A perceptron and its training history, as `perceptron` returns them.
+
+    >>> fitted = perceptron([-1, 1], ["no", "yes"])
+    >>> fitted.mistakes.tolist(), fitted.converged
+    ([2, 0], True)
+    """
 
     mistakes: Int[AnyArray, " epochs"]
     """Updates in each epoch, over all classes. Under `jit` or `vmap`, padded to `max_epochs`."""
@@ -83,8 +90,10 @@ def perceptron(
     units = () if len(classes) == 2 else (len(classes),)
     first = _initial_weights(start, key, (x.shape[1], *units), use_bias)
     # Scoring several rows at once skips to the next mistake. That only pays if mistakes are rare,
-    # which they are not with many classes, or with many problems under vmap.
-    rows_ahead = 16 if not units and is_concrete(x, labels, first, eta) else 1
+    # which they are not with many classes, or with many problems under vmap. On a CPU, small data
+    # does not repay the longer compilation.
+    is_small = x.size < _MIN_LOOK_AHEAD_VALUES and tuning_for(x).runs_on_host
+    rows_ahead = 16 if not units and not is_small and is_concrete(x, labels, first, eta) else 1
     options = _Options(max_epochs, average, use_bias, path, rows_ahead)
     weights, bias, mistakes, epochs, wrong = run_compiled(
         _train, aligned(x), labels, first, eta, options
@@ -115,7 +124,7 @@ class _Options(NamedTuple):
 
 
 @partial(jax.jit, static_argnames="options")
-def _train(x: Array, labels: Array, first: tuple, eta: Any, options: _Options) -> tuple:
+def _train(x: Array, labels: Array, first: tuple, eta: float, options: _Options) -> tuple:
     """Returns the weights, the bias, the mistakes by epoch, the epochs, and signs for the path."""
     w, b = (jnp.asarray(part, x.dtype).T for part in first)
     positive = labels == 1 if w.ndim == 1 else labels[:, None] == jnp.arange(len(w))[None]
@@ -174,8 +183,11 @@ def _train(x: Array, labels: Array, first: tuple, eta: Any, options: _Options) -
 
 
 def _initial_weights(
-    start: Any, key: Any, shape: tuple[int, ...], use_bias: bool
-) -> tuple[Any, Any]:
+    start: tuple[ArrayLike, ArrayLike] | None,
+    key: Array | None,
+    shape: tuple[int, ...],
+    use_bias: bool,
+) -> tuple[AnyArray, AnyArray]:
     if start is None:
         if key is None:
             return np.zeros(shape, np.float32), np.zeros(shape[1:], np.float32)
@@ -192,7 +204,9 @@ def _initial_weights(
     return weights, bias
 
 
-def _weight_path(x: Any, signs: np.ndarray, first: tuple, eta: float, use_bias: bool) -> np.ndarray:
+def _weight_path(
+    x: AnyArray, signs: np.ndarray, first: tuple, eta: float, use_bias: bool
+) -> np.ndarray:
     """Rebuilds the path from the sign of each update: (epochs, rows, *classes), 0 for none."""
     epoch, row = np.nonzero(signs.reshape(*signs.shape[:2], -1).any(2))
     rows = np.column_stack([np.asarray(x)[row], np.full(len(row), use_bias, x.dtype)])

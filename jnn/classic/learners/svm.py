@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import numpy as np
@@ -39,6 +38,10 @@ class Machine(Record):
 
     It holds one binary classifier for each pair of classes (one-vs-one), in the order (0, 1),
     (0, 2), …, (1, 2), …. With two classes, the arrays have no axis of pairs.
+
+    >>> fitted = svm([0, 1, 3, 4], ["a", "a", "b", "b"], "linear", c=100)
+    >>> fitted.support_vectors.tolist(), fitted.coefficients.round(6).tolist()
+    ([[1.0], [3.0]], [-0.5, 0.5])
     """
 
     support: Int[AnyArray, " vectors"]
@@ -176,7 +179,7 @@ def svm(
     pairs = _pairs(len(classes))
     of_class = [np.flatnonzero(labels == label) for label in range(len(classes))]
     members = [np.sort(np.concatenate([of_class[a], of_class[b]])) for a, b in pairs]
-    solved = solve_pairs(x, labels, costs, members, function, tolerance, max_rounds)
+    solved = solve_pairs(x, np.asarray(labels), costs, members, function, tolerance, max_rounds)
     solutions, weights = zip(*solved, strict=True)
     supports = [
         rows[s.coefficients[: len(rows)] != 0] for rows, s in zip(members, solutions, strict=True)
@@ -189,7 +192,7 @@ def svm(
     if not np.isfinite(bias).all():
         raise ValueError("the kernel's values are not finite; scale the features, or lower gamma")
 
-    pair_axis: Any = 0 if len(pairs) == 1 else slice(None)
+    pair_axis = 0 if len(pairs) == 1 else slice(None)
     primal = np.stack(weights, 1)[:, pair_axis].astype(x.dtype) if kernel == "linear" else None
     converged = all(solution.converged for solution in solutions)
     return Machine(
@@ -205,7 +208,13 @@ def svm(
     )
 
 
-def _checked_kernel(x: np.ndarray, kind: Any, gamma: Any, degree: int, offset: float) -> Kernel:
+def _checked_kernel(
+    x: np.ndarray,
+    kind: str | Callable[[Array, Array], Array],
+    gamma: float | None,
+    degree: int,
+    offset: float,
+) -> Kernel:
     kind = "polynomial" if kind == "poly" else kind
     if not callable(kind):
         require_choice("kernel", kind, KERNELS)

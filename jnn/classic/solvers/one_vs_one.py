@@ -49,7 +49,11 @@ def solve_pairs(
         with numpy_settings(values):
             is_large = values >= _MIN_THREADED_VALUES
             attempts = in_threads(attempt, members) if is_large else map(attempt, members)
-            solved = {pair: found for pair, found in enumerate(attempts) if found}
+            for pair, found in enumerate(attempts):
+                if found:
+                    solved[pair] = found
+                elif not is_large and 2 * len(solved) <= pair:  # most fail, so batch the rest
+                    break
 
     # Pad each pair to the largest size, or to a half, a quarter, … of it. Pairs of one size can
     # then share a compilation, or a batch.

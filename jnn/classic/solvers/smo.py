@@ -6,6 +6,7 @@ the KKT conditions, computes their rows of K, and optimises them in pairs, which
 Chen and Lin (2005) do. Memory is linear in the number of rows.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -67,7 +68,7 @@ class Box(NamedTuple):
 
 @jax.jit
 def solve_dual(
-    x: Array, signs: Array, costs: Array, kernel: Kernel, tolerance: Any, max_rounds: Any
+    x: Array, signs: Array, costs: Array, kernel: Kernel, tolerance: float, max_rounds: int
 ) -> Solution:
     """Solves for rows `x` with labels `signs` of ±1. Rows of cost 0 are padding."""
     box = Box.of(signs, costs)
@@ -77,7 +78,7 @@ def solve_dual(
 
 
 def _with_full_kernel(
-    x: Array, signs: Array, box: Box, kernel: Kernel, tolerance: Any, max_rounds: Any
+    x: Array, signs: Array, box: Box, kernel: Kernel, tolerance: float, max_rounds: int
 ) -> tuple[Array, Array]:
     k = kernel(x, x).astype(x.dtype)
 
@@ -89,7 +90,7 @@ def _with_full_kernel(
 
 
 def _with_working_sets(
-    x: Array, signs: Array, box: Box, kernel: Kernel, tolerance: Any, max_rounds: Any
+    x: Array, signs: Array, box: Box, kernel: Kernel, tolerance: float, max_rounds: int
 ) -> tuple[Array, Array]:
     fresh, is_linear = _NEW_ROWS_PER_ROUND, kernel.kind == "linear"
 
@@ -124,7 +125,7 @@ def _with_working_sets(
 
 
 def _until_optimal(
-    one_round: Any, start: tuple, box: Box, tolerance: Any, max_rounds: Any
+    one_round: Callable[..., tuple], start: tuple, box: Box, tolerance: float, max_rounds: int
 ) -> tuple[Array, Array]:
     """Repeats `one_round` on the state (β, residual, ..., rounds done). Returns the first two."""
 
@@ -134,7 +135,7 @@ def _until_optimal(
     return lax.while_loop(should_continue, lambda loop: one_round(*loop), start)[:2]
 
 
-def _optimise_pairs(k: Array, box: Box, beta: Array, residual: Array, tolerance: Any) -> Array:
+def _optimise_pairs(k: AnyArray, box: Box, beta: Array, residual: Array, tolerance: float) -> Array:
     """Takes SMO steps on a working set with kernel matrix `k`, until its violation falls 10×."""
     target = jnp.maximum(tolerance / 2, 0.1 * box.violation(beta, residual))
     diagonal = jnp.diag(k)
