@@ -80,6 +80,10 @@ class _LinearGram:
         """Returns vector · K[rows], for the rows that were selected last."""
         return self.x.dot(vector.dot(self.selected))
 
+    def times_all(self, beta: np.ndarray) -> np.ndarray:
+        """Returns Kβ, where β is 0 for every row that was never selected."""
+        return self.x.dot(beta.dot(self.x))
+
 
 class _CachedGram:
     """The same for any kernel. A row of K is computed when it is first selected."""
@@ -99,6 +103,9 @@ class _CachedGram:
 
     def times(self, vector: np.ndarray) -> np.ndarray:
         return vector.dot(self.selected)
+
+    def times_all(self, beta: np.ndarray) -> np.ndarray:
+        return beta[self.places.argsort()[-self.count :]].dot(self.cache[: self.count])
 
 
 def _solve(
@@ -144,7 +151,8 @@ def _solve(
         changed = count - len(kept) + len(entering)
 
         if not len(kept) or (not changed and np.abs(errors[free]).max() <= tolerance / 2):
-            solution = box.solution(_snapped(beta, box), residual, tolerance)
+            snapped = _snapped(beta, box)  # judged by new residuals, as the updated ones drift
+            solution = box.solution(snapped, signs - gram.times_all(snapped), tolerance)
             if solution.converged and abs(ones.dot(beta)) <= 1e-10 * signs.dot(beta):
                 return solution
         if not len(kept) + len(entering):
