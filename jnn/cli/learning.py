@@ -71,7 +71,7 @@ def learn(found: Labelled, held_out: float, settings: Settings) -> Outcome:
 
     target_scale = jnn.data.standardizer(y) if classes is None else None
     blank = Predictor(
-        fitted=None,
+        fitted=None,  # type: ignore[arg-type]  # set below, once the inputs are prepared
         encoder=encoder,
         shape=x.shape[1:],
         standardizer=jnn.data.standardizer(x) if encoder is None else _table_scale(x, encoder),

@@ -58,7 +58,7 @@ def held_out_score(outcome: Outcome) -> tuple[dict[str, Any], str]:
     facts: dict[str, Any] = {"trained_on": trained_on, "held_out": len(truth)}
     if isinstance(predictor.fitted, jnn.Run):
         facts["epochs"] = predictor.fitted.epochs
-    else:
+    elif hasattr(predictor.fitted, "converged"):
         facts["converged"] = bool(predictor.fitted.converged)
     if predictor.classes is None:
         facts["rmse"] = float(((truth - predicted) ** 2).mean() ** 0.5)

@@ -3,7 +3,6 @@
 import json
 import os
 import uuid
-import zlib
 from contextlib import suppress
 from pathlib import Path
 
@@ -11,6 +10,7 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 from jaxtyping import PyTree
+from zlib_ng import zlib_ng  # the same CRC-32 as zlib's, several times faster
 
 from jnn.storage.code import Types, UserCode
 from jnn.storage.decoding import decode
@@ -141,10 +141,10 @@ def _has_declared_size(path: Path) -> bool:
 
 
 def _checksums(structure: str, arrays: Arrays) -> dict[str, str]:
-    crc = zlib.crc32(structure.encode())
+    crc = zlib_ng.crc32(structure.encode())
     for name in sorted(arrays):
-        crc = zlib.crc32(arrays[name].ravel().view(np.uint8).data, crc)
+        crc = zlib_ng.crc32(arrays[name].ravel().view(np.uint8).data, crc)
     layout = json.dumps(
         [[name, arrays[name].dtype.name, arrays[name].shape] for name in sorted(arrays)]
     )
-    return {"crc32": f"{crc:08x}", "layout_crc32": f"{zlib.crc32(layout.encode()):08x}"}
+    return {"crc32": f"{crc:08x}", "layout_crc32": f"{zlib_ng.crc32(layout.encode()):08x}"}
