@@ -27,10 +27,10 @@ from jnn.core.checks import (
     require_finite,
 )
 from jnn.core.devices import on_device
+from jnn.core.loops import map_tiles
 from jnn.core.memory import require_memory
 from jnn.core.pytrees import Record, static
 from jnn.hopfield.dynamics.sample import require_sweeps
-from jnn.hopfield.engines.blocked import over_tiles
 from jnn.hopfield.nets.base import Net
 from jnn.hopfield.states import Shape, batch_shape, clamp_rows
 from jnn.layers.base import Layer, Params
@@ -360,7 +360,7 @@ def _by_tiles(function: Any, energy: BoltzmannEnergy, rows: Array) -> Array:
     def of_tile(rows: Array) -> Array:
         return function(energy, as_spins(rows, energy.weights.dtype))
 
-    return over_tiles(of_tile, rows, _ROWS_AT_ONCE)
+    return map_tiles(of_tile, rows, _ROWS_AT_ONCE)
 
 
 def _hidden_probabilities(energy: Restricted, v: Array) -> Array:

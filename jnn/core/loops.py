@@ -1,11 +1,26 @@
-"""A while loop that, unlike `lax.while_loop`, supports reverse-mode differentiation."""
+"""Loops that `jax.lax` lacks: a differentiable `while_loop`, and a map over tiles of rows."""
 
 import math
 from collections.abc import Callable
 
 import jax
+import numpy as np
 from jax import Array, lax
 from jax.custom_batching import custom_vmap
+
+
+def map_tiles[Rows, Result](function: Callable[[Rows], Result], rows: Rows, most: int) -> Result:
+    """Applies a batched function to a pytree of rows, in the fewest equal tiles of at most `most`.
+
+    Copies of the last row pad the last tile, so that the function is traced only once.
+    """
+    count = len(jax.tree.leaves(rows)[0])
+    if count <= most:
+        return function(rows)
+    tiles = math.ceil(count / most)
+    places = np.minimum(np.arange(count + -count % tiles), count - 1).reshape(tiles, -1)
+    results = lax.map(function, jax.tree.map(lambda array: array[places], rows))
+    return jax.tree.map(lambda a: a.reshape(places.size, *a.shape[2:])[:count], results)
 
 
 def bounded_while[State](

@@ -12,7 +12,7 @@ from jnn.core.devices import full_precision
 from jnn.core.memory import program_bytes
 from jnn.core.tables import ShownAsTable, Table
 from jnn.core.timing import Timing, duration, measure
-from jnn.gradients.checker.arguments import is_inexact, on_host, require_concrete
+from jnn.gradients.checker.arguments import is_inexact, require_concrete, to_numpy
 from jnn.gradients.objective import Batch, Objective, compiled_value_and_grad, objective_and_batch
 from jnn.layers.base import Layer, Params
 from jnn.layers.context import Context
@@ -89,7 +89,7 @@ def compare_backprop(
 
 
 def _in_float64(leaf: Any) -> Any:
-    return jnp.asarray(on_host(leaf)) if is_inexact(leaf) else leaf
+    return jnp.asarray(to_numpy(leaf)) if is_inexact(leaf) else leaf
 
 
 def _flat(gradients: Params) -> np.ndarray:

@@ -10,6 +10,7 @@ from .analysis.observables import Observables as Observables
 from .analysis.observables import autocorrelation_time as autocorrelation_time
 from .analysis.observables import observables as observables
 from .analysis.observables import time_average as time_average
+from .analysis.overlaps import overlaps as overlaps
 from .dynamics.anneal import Annealed as Annealed
 from .dynamics.anneal import anneal as anneal
 from .dynamics.anneal import annealing_schedule as annealing_schedule
@@ -51,4 +52,3 @@ from .rules.store import dense as dense
 from .rules.store import store as store
 from .states import binarize as binarize
 from .states import corrupt as corrupt
-from .states import overlaps as overlaps

@@ -1,7 +1,7 @@
 """Patterns packed 32 units to a word, with a set bit for −1. Bits past the last unit are zero."""
 
 import numpy as np
-from jaxtyping import Bool, Float, UInt32
+from jaxtyping import Bool, Float, Int, UInt32
 from numpy.typing import DTypeLike
 
 from jnn.core.arrays import AnyArray, namespace
@@ -16,6 +16,7 @@ def ceil_div(a: int, b: int) -> int:
 
 
 def pack(flags: Bool[ArrayT, "rows units"]) -> UInt32[ArrayT, "rows words"]:
+    """Packs each row of flags into uint32 words, with unit 0 in the lowest bit."""
     xp = namespace(flags)
     octets = xp.packbits(flags, axis=1, bitorder="little")
     padding = xp.zeros((len(octets), -octets.shape[1] % 4), xp.uint8)
@@ -26,7 +27,14 @@ def pack(flags: Bool[ArrayT, "rows units"]) -> UInt32[ArrayT, "rows words"]:
 def unpack(
     rows: UInt32[ArrayT, "rows words"], units: int, dtype: DTypeLike = np.float32
 ) -> Float[ArrayT, "rows units"]:
+    """The inverse of `pack`, as ±1."""
     xp = namespace(rows)
     octets = rows.ravel().view(xp.uint8).reshape(len(rows), 4 * rows.shape[1])
     negative = xp.unpackbits(octets, axis=1, count=units, bitorder="little")
     return (1 - 2 * negative.view(xp.int8)).astype(dtype)
+
+
+def spin_sum(words: UInt32[ArrayT, "... words"], units: int) -> Int[ArrayT, "..."]:
+    """Σsᵢ of packed states. For `a ^ b`, this is the dot product of the states a and b."""
+    xp = namespace(words)
+    return units - 2 * xp.einsum("...w->...", xp.bitwise_count(words).astype(np.int32))

@@ -56,7 +56,7 @@ def scramble(words: Words) -> Words:
 
 
 def _multiply_twice(words: Words) -> Words:
-    """`scramble` less its last step, which only improves the low bits."""
+    """`scramble` without its last step, which only improves the low bits."""
     words = (words ^ (words >> 16)) * _FIRST
     return (words ^ (words >> 13)) * _SECOND
 
@@ -73,7 +73,7 @@ def combine(unit_words: Words, chain_words: Words) -> Words:
 
 
 def random_words(seed: Words, sweep: Words, chains: Words, units: Words) -> Words:
-    """An array of shape (chains, units). `sweep` has shape (1,)."""
+    """Random words of shape (chains, units). `sweep` has shape (1,)."""
     of_chains = stream(seed[:1], seed[1:], sweep, CHAINS, chains)
     return combine(stream(seed[:1], seed[1:], sweep, UNITS, units)[None], of_chains[:, None])
 

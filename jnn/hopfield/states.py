@@ -24,12 +24,12 @@ _UNPACKED_VALUES = 2**24
 
 
 def binarize(images: ArrayLike, threshold: ArrayLike | None = None) -> Float[Array, "..."]:
-    """+1 where a value is above `threshold`, and −1 elsewhere.
+    """Converts data to ±1 patterns: +1 where a value is above `threshold`, and −1 elsewhere.
 
     Args:
         images: Numbers or booleans, of any shape.
         threshold: By default halfway between the least and the greatest value of the whole array,
-            so booleans, 0/1, 0–255 and ±1 all come out right. In an array of one value it is 0.
+            which suits booleans, 0/1, 0–255 and ±1. For a constant array the default is 0.
 
     Returns:
         float32 of the same shape.
@@ -51,10 +51,10 @@ def corrupt(key: jax.Array, patterns: ArrayLike, share: Scalar) -> Float[Array, 
     """Flips exactly `round(share * N)` of the N units of each pattern, chosen at random.
 
     Args:
-        key: Chooses the units.
-        patterns: ±1. The first axis counts the patterns, so give one picture as `picture[None]`.
-            A single vector is one pattern.
-        share: From 0 to 1.
+        key: The random key that chooses the units.
+        patterns: ±1, of shape (P, *shape), so give one picture as `picture[None]`. A single
+            vector counts as one pattern.
+        share: The fraction of units to flip, from 0 to 1.
 
     Returns:
         float32 of the same shape.
@@ -85,7 +85,7 @@ def corrupt(key: jax.Array, patterns: ArrayLike, share: Scalar) -> Float[Array, 
 
 
 def _flip(seed: Seed, rows: AnyArray, numbers: AnyArray, flips: Scalar) -> AnyArray:
-    """Each unit draws a word, no two in a row the same, and those with the lowest flip."""
+    """Draws a distinct random word for each unit, and flips the units with the smallest."""
     xp, units = namespace(rows), rows.shape[1]
     first = np.zeros(1, np.uint32)
     words = noise.random_words(seed, first, numbers, np.arange(units, dtype=np.uint32))
@@ -98,29 +98,8 @@ def _flip(seed: Seed, rows: AnyArray, numbers: AnyArray, flips: Scalar) -> AnyAr
 _flip_on_device = jax.jit(_flip)
 
 
-def overlaps(patterns: ArrayLike, states: ArrayLike) -> Float[Array, "... patterns"]:
-    """m = ξ·s / N for each state and pattern: 1 at the pattern, −1 at its inverse.
-
-    Args:
-        patterns: ±1, of shape (P, *shape).
-        states: ±1, with any batch axes before that shape.
-
-    Returns:
-        The batch axes, then one for the patterns.
-
-    >>> overlaps([[1, 1, 1, 1], [1, -1, 1, -1]], [1, 1, 1, -1]).tolist()
-    [0.5, 0.5]
-    """
-    packed, shape, nan_flag = pack_patterns(patterns)
-    rows, batch = checked_rows("states", states, shape)
-    needed = 4 * len(packed) * len(rows)
-    require_memory(needed, "the overlaps", "give fewer states", on_host=namespace(rows) is np)
-    found = overlaps_with(packed, rows).reshape(*batch, len(packed))
-    return on_device(found if nan_flag is None else found + nan_flag)
-
-
 def overlaps_with(packed: bits.Rows, states: ArrayT) -> Float[ArrayT, "... patterns"]:
-    """`overlaps` of flat states with packed patterns, of which few are unpacked at a time."""
+    """The overlaps of flat states with packed patterns, which are unpacked in chunks."""
     size, xp = states.shape[-1], namespace(packed, states)
     step, product = bits.ceil_div(_UNPACKED_VALUES, size), np.matmul if xp is np else matmul
     parts = [packed[first : first + step] for first in range(0, len(packed), step)]
@@ -129,25 +108,35 @@ def overlaps_with(packed: bits.Rows, states: ArrayT) -> Float[ArrayT, "... patte
     )
 
 
-def centred_patterns(patterns: np.ndarray) -> np.ndarray:
-    """(ξ − a)/Σ(ξ − a)ξ for each flat pattern of mean a (Tsodyks and Feigel'man 1988).
+def centred_overlap(
+    overlap: np.ndarray, activity: np.ndarray, state_mean: np.ndarray | int
+) -> np.ndarray:
+    """(m − a·s̄)/(1 − a²) = Σ(ξ − a)s / Σ(ξ − a)ξ, for a pattern of mean a and a state of mean s̄.
 
-    Its product with a state is 1 at the pattern alone, and 0 at the state of all −1, whose plain
-    overlap with a sparse pattern is nearly 1. A pattern of one value keeps its plain overlap.
+    This is the overlap for biased patterns (Tsodyks and Feigel'man 1988). It is 1 at the pattern
+    and 0 at the state of all −1, whose plain overlap m with a sparse pattern is nearly 1. A uniform
+    pattern keeps its plain overlap.
     """
-    mean = patterns.mean(-1, float, keepdims=True)
-    deviations = patterns - np.where(abs(mean) < 1, mean, 0)
-    return deviations / (deviations * patterns).sum(-1, keepdims=True)
+    a = np.where(abs(activity) < 1, activity, 0)
+    return (overlap - a * state_mean) / (1 - a * a)
+
+
+def random_states(seed: Seed, count: int, size: int, draw: int | jax.Array = 0) -> AnyArray:
+    """Uniformly random states, of shape (count, size). Each `draw` is independent of the others."""
+    number = namespace(seed).asarray(draw).astype(np.uint32)[None]
+    chains, units = (np.arange(n, dtype=np.uint32) for n in (count, size))
+    return 1 - 2 * (noise.random_words(seed, number, chains, units) >> 31).astype(np.float32)
 
 
 def pack_patterns(patterns: ArrayLike) -> tuple[bits.Rows, Shape, NanFlag]:
-    """The checked patterns as packed rows, the shape of one, and their `nan_unless` ±1."""
+    """Checks patterns. Returns their packed rows, the shape of one, and their NaN flag."""
     patterns = checked_patterns(patterns)
     rows, nan_flag = pack_rows("patterns", patterns, patterns.shape[1:])
     return rows, patterns.shape[1:], nan_flag
 
 
 def pack_rows(name: str, states: ArrayLike, shape: Shape) -> tuple[bits.Rows, NanFlag]:
+    """Checks states of a known shape. Returns their packed rows and their NaN flag."""
     states = on_host(unsharded(real_array(name, states)))
     batch_shape(name, states, shape)
     on_cpu = namespace(states) is np
@@ -158,12 +147,12 @@ def pack_rows(name: str, states: ArrayLike, shape: Shape) -> tuple[bits.Rows, Na
 
 
 def nan_unless(is_valid: bool | np.bool_ | AnyArray) -> jax.Array:
-    """0 or NaN. Added to results, it marks input that tracing kept from being refused."""
+    """0 if valid, and else NaN. Traced input cannot be refused, so this is added to results."""
     return jnp.where(is_valid, np.float32(0), np.float32(np.nan))
 
 
 def as_rows(name: str, states: ArrayLike, shape: Shape) -> tuple[AnyArray, Shape]:
-    """The states as float32 rows, and the batch shape that stood before `shape`."""
+    """The states as float32 of shape (rows, N), and their batch shape."""
     states = on_host(unsharded(real_array(name, states)))
     batch = batch_shape(name, states, shape)
     require_memory(4 * states.size, f"the {name}", "give fewer at a time")
@@ -172,7 +161,7 @@ def as_rows(name: str, states: ArrayLike, shape: Shape) -> tuple[AnyArray, Shape
 
 
 def checked_rows(name: str, states: ArrayLike, shape: Shape) -> tuple[AnyArray, Shape]:
-    """`as_rows` for ±1. Under tracing, a state with any other value becomes NaN."""
+    """`as_rows`, with a check for ±1. Under tracing, an invalid state becomes NaN."""
     rows, batch = as_rows(name, states, shape)
     require_spins(name, rows.reshape(batch + shape))
     if not is_concrete(rows):
@@ -195,6 +184,7 @@ def checked_patterns(patterns: ArrayLike) -> AnyArray:
 
 
 def batch_shape(name: str, states: AnyArray, shape: Shape) -> Shape:
+    """The leading axes of `states`, whose trailing axes must equal `shape`."""
     batch = states.shape[: states.ndim - len(shape)]
     if batch + shape != states.shape:
         wanted = ", ".join(map(str, shape))
@@ -206,7 +196,7 @@ def batch_shape(name: str, states: AnyArray, shape: Shape) -> Shape:
 
 
 def clamp_rows(clamp: ArrayLike, batch: Shape, shape: Shape) -> Bool[AnyArray, "rows units"]:
-    """The checked mask of known units, with a row for each cue."""
+    """Checks a mask of clamped units, and broadcasts it to shape (rows, N)."""
     clamp = on_host(unsharded(real_array("clamp", clamp)))
     if clamp.dtype != bool:
         raise ValueError(

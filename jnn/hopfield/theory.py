@@ -30,7 +30,7 @@ _NORMAL_WEIGHTS = special.softmax(-(_NORMAL**2) / 2)
 _LOGISTIC_WEIGHTS = special.softmax(-2 * np.log(np.cosh(_LOGISTIC / 2)))
 
 
-class Elementwise(Protocol):
+class _Elementwise(Protocol):
     """A function of numbers that also broadcasts over arrays."""
 
     @overload
@@ -41,7 +41,7 @@ class Elementwise(Protocol):
     ) -> np.ndarray: ...
 
 
-def _elementwise(function: Callable[..., float]) -> Elementwise:
+def _elementwise(function: Callable[..., float]) -> _Elementwise:
     """Makes a scalar function broadcast over arrays, and refuse negative or non-finite input."""
 
     @functools.wraps(function)
@@ -140,12 +140,19 @@ def spin_glass_temperature(load: float) -> float:
 
 
 class PhaseDiagram(NamedTuple):
-    """Two phase boundaries, each a pair `(loads, temperatures)` of arrays of shape (points,)."""
+    """The result of `phase_diagram`. Each boundary is a pair `(loads, temperatures)` of arrays.
+
+    Attributes:
+        retrieval: α_c(T) for T from 0 to 1. Retrieval states exist at lower loads.
+        spin_glass: T_g = 1 + √α. Above it the net is paramagnetic.
+
+    >>> loads, temperatures = phase_diagram(points=2, highest_load=0.04).spin_glass
+    >>> loads.tolist(), temperatures.tolist()
+    ([0.0, 0.04], [1.0, 1.2])
+    """
 
     retrieval: tuple[np.ndarray, np.ndarray]
-    """α_c(T) for T from 0 to 1. Retrieval states exist at lower loads."""
     spin_glass: tuple[np.ndarray, np.ndarray]
-    """T_g = 1 + √α. Above it the net is paramagnetic."""
 
 
 def phase_diagram(points: int = 50, highest_load: float = 0.2) -> PhaseDiagram:

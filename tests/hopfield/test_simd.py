@@ -18,7 +18,7 @@ from jnn import hopfield
 from jnn.hopfield.engines.choice import advance
 from jnn.hopfield.engines.plans import Chains, Plan
 from jnn.hopfield.engines.simd import layouts, native
-from tests.hopfield.oracle import assert_same, hebb, noisy, settle, spins
+from tests.hopfield.oracle import assert_same, by_energy_difference, hebb, noisy, settle, spins
 
 KEY = jax.random.key(0)
 
@@ -26,13 +26,13 @@ KEY = jax.random.key(0)
 @pytest.fixture
 def kernels(monkeypatch):
     """The kernels that are run, as (name, *options)."""
-    seen, run = [], native.run
+    seen, run = [], native.BoundKernel.run
 
-    def recording(kernel, *arguments):
-        seen.append((kernel.factory, *kernel.options))
-        run(kernel, *arguments)
+    def recording(bound, *arguments):
+        seen.append((bound.kernel.factory, *bound.kernel.options))
+        run(bound, *arguments)
 
-    monkeypatch.setattr(native, "run", recording)
+    monkeypatch.setattr(native.BoundKernel, "run", recording)
     return seen
 
 
@@ -194,6 +194,50 @@ def test_a_stack_of_nets_or_a_stray_index_never_reaches_a_kernel():
     for net in (*broken, dataclasses.replace(sparse, couplings=stray)):
         with pytest.raises(ValueError, match="do not fit one net of 40 units"):
             hopfield.recall(net, patterns)
+
+
+@pytest.mark.parametrize("interaction", ["polynomial", "rectified"])
+@pytest.mark.parametrize(("count", "kernel"), [(800, "polynomial"), (801, "dense")])
+def test_polynomial_terms_on_both_sides_of_int32(kernels, interaction, count, kernel):
+    # Nearly equal patterns make every term nearly as large as it can be, and of one sign.
+    patterns = np.ones((count, 10), int)
+    patterns[::7] = spins(0, *patterns[::7].shape)
+    cues = np.stack([patterns[1], -patterns[1], *spins(1, 2, 10)])
+    out = hopfield.recall(hopfield.dense(patterns, 7, interaction), cues, engine="simd")
+    assert kernels[-1][0] == f"overlap_kernels.{kernel}"
+    floor = 0 if interaction == "rectified" else -10
+    for cue, state, sweeps in zip(cues, out.states, out.sweeps, strict=True):
+        expected = by_energy_difference(patterns, cue, lambda m: max(m, floor) ** 7)
+        assert (state.tolist(), sweeps) == (expected[0].tolist(), expected[1])
+
+
+@pytest.mark.parametrize(("units", "count"), [(7, 1), (64, 32), (203, 45)])
+def test_many_overlaps_are_those_of_numpy_and_are_checked(kernels, units, count):
+    patterns, states = spins(0, count, units), spins(1, 2, 2**17 // units + 1, units)
+    expected = (states @ patterns.T).astype(np.float32) / np.float32(units)
+    np.testing.assert_array_equal(hopfield.overlaps(patterns, states), expected)
+    assert kernels == [("overlap_kernels.overlaps",)]
+    states[1, 5, -1] = 0
+    with pytest.raises(ValueError, match=rf"index \(1, 5, {units - 1}\) is 0"):
+        hopfield.overlaps(patterns, states)
+
+
+def test_repeated_calls_keep_nothing_of_one_another():
+    patterns = spins(0, 4, 37)
+    net, w = hopfield.store(patterns), hebb(patterns)
+    for call in range(120):  # past the point where results are converted by compiled code
+        cues, clamp = spins(call, 2, 37), None if call % 5 > 2 else spins(call + 1, 37) > 0
+        limit = 1 if call % 7 > 4 else 100
+        out = hopfield.recall(net, cues, max_sweeps=limit, clamp=clamp)
+        assert_same(out, [settle(w, cue, clamp=clamp, max_sweeps=limit) for cue in cues])
+        assert all(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(out))
+    runs = [(0, 2.0), (1, 2.0), (1, 0.1)]
+    run = [hopfield.sample(net, cues, key=jax.random.key(k), temperature=t) for k, t in runs]
+    for (k, t), found in zip(runs, run, strict=True):
+        fresh = hopfield.sample(
+            hopfield.store(patterns), cues, key=jax.random.key(k), temperature=t
+        )
+        np.testing.assert_array_equal(found.states, fresh.states)
 
 
 def test_the_number_of_threads_changes_nothing(monkeypatch):

@@ -150,6 +150,7 @@ def recall(cues=PATTERNS, **options):
         (lambda: recall(np.ones((3, 20))), r"\(\.\.\., 4, 5\)"),
         (lambda: recall(PATTERNS * 0), "binarize"),
         (lambda: recall(update="random"), "key="),
+        (lambda: recall(key=np.ones((4, 5), bool)), "key="),
         (lambda: recall(update="async"), "'sequential'"),
         (lambda: recall(max_sweeps=-1), "max_sweeps"),
         (lambda: recall(clamp=np.ones((4, 5))), "boolean"),

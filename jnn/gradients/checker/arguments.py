@@ -26,7 +26,7 @@ def is_inexact(leaf: Any) -> bool:
     return isinstance(leaf, float | complex) or jnp.issubdtype(dtype, jnp.inexact)
 
 
-def on_host(leaf: Any) -> np.ndarray:
+def to_numpy(leaf: Any) -> np.ndarray:
     """Converts `leaf` to a NumPy array of float64 or complex128."""
     array = np.asarray(leaf.detach().cpu().double() if _is_a(leaf, "torch", "Tensor") else leaf)
     return array.astype(np.complex128 if array.dtype.kind == "c" else np.float64, copy=False)
@@ -102,7 +102,7 @@ def match_framework(original: Any, values: Any) -> Any:
     if not _is_a(original, "torch", "Tensor"):
         return values
     dtype = getattr(sys.modules["torch"], values.dtype.name)
-    tensor = original.new_tensor(on_host(values), dtype=dtype)
+    tensor = original.new_tensor(to_numpy(values), dtype=dtype)
     return tensor.requires_grad_(original.requires_grad)
 
 

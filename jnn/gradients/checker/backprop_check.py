@@ -14,9 +14,9 @@ from jnn.gradients.checker.arguments import (
     Arguments,
     Leaves,
     is_inexact,
-    on_host,
     own_copy,
     require_concrete,
+    to_numpy,
 )
 from jnn.gradients.checker.common_mistakes import diagnose_mistake
 from jnn.gradients.checker.driver import TOLERANCE, check
@@ -79,7 +79,7 @@ def check_backprop(
     context = replace(context, key=jax.random.key(seed)) if context.key is None else context
     with at_best_precision(partial(_Problem, model, loss, params, x, y, l2, context)) as problem:
         subject, inputs = problem.subject, problem.inputs
-        point = {path: on_host(leaf) for path, leaf in problem.leaves.items()}
+        point = {path: to_numpy(leaf) for path, leaf in problem.leaves.items()}
         free = [path for path, is_free in by_path(model.trainable(params)).items() if is_free]
         free = [path for path in free if path in point]
         run = partial(check, subject, point, seed, thorough=bool(problem.without_backward))

@@ -16,8 +16,8 @@ from jnn.gradients.checker.arguments import (
     Arguments,
     Leaves,
     dtype_of,
-    on_host,
     require_concrete,
+    to_numpy,
 )
 from jnn.gradients.checker.driver import TOLERANCE, check
 from jnn.gradients.checker.evaluation import random_like
@@ -138,7 +138,7 @@ def _prepare_orders(
 def _check_orders(orders: list[_Order], seed: int, tolerance: float) -> Report:
     """Checks each order, and merges the results into one report."""
     reports = [
-        check(subject, {path: on_host(leaf) for path, leaf in leaves.items()}, seed, tolerance)[0]
+        check(subject, {path: to_numpy(leaf) for path, leaf in leaves.items()}, seed, tolerance)[0]
         for subject, leaves in orders
     ]
     rows = [

@@ -14,7 +14,7 @@ import numpy as np
 from jax.extend import core
 
 from jnn.core.devices import device_of
-from jnn.gradients.checker.arguments import Leaves, dtype_of, on_host
+from jnn.gradients.checker.arguments import Leaves, dtype_of, to_numpy
 from jnn.gradients.checker.formats import FLOAT64, narrowest
 from jnn.gradients.checker.interpreter import NumpyInterpreter
 from jnn.gradients.checker.promotion import Promotion, calls_foreign_code, equations, precision_of
@@ -123,7 +123,7 @@ class Programs:
         eqns = [eqn for eqn in eqns if eqn.primitive.name != "convert_element_type"]
         literals = (a.val for eqn in eqns for a in eqn.invars if isinstance(a, core.Literal))
         return Counter(eqn.primitive for eqn in eqns), {
-            f"{on_host(a).item():.5g}" for a in literals
+            f"{to_numpy(a).item():.5g}" for a in literals
         }
 
     def is_exact(self, name: str) -> bool:
@@ -133,7 +133,7 @@ class Programs:
     def __call__(self, name: str, leaves: Leaves, vector: Any = None) -> Any:
         part = self.parts[name]
         if isinstance(part, Eager):
-            return jax.tree.map(on_host, part(leaves, vector))
+            return jax.tree.map(to_numpy, part(leaves, vector))
         inputs = jax.tree.leaves(leaves), jax.tree.leaves(vector)
         if self._interpreted:
             flat = self._interpreted[name](*inputs[0], *inputs[1])
@@ -143,7 +143,7 @@ class Programs:
                 together = {n: self.traced[n] for n in names}
                 self._groups[names] = _CompiledGroup(together, len(leaves), self._is_small)
             flat = self._groups[names](name, *inputs)
-        return part.structure.unflatten(map(on_host, flat))
+        return part.structure.unflatten(map(to_numpy, flat))
 
 
 class _CompiledGroup:

@@ -17,7 +17,7 @@ from jnn.gradients.checker.arguments import (
     dtype_of,
     is_inexact,
     match_framework,
-    on_host,
+    to_numpy,
 )
 
 Cast = Callable[[Any], np.ndarray]
@@ -30,7 +30,7 @@ class _MisuseError(ValueError):
 
 def in_given_dtype(leaf: Any) -> np.ndarray:
     """Converts `leaf` to a NumPy array of the dtype that JAX would give it."""
-    return on_host(leaf).astype(jax.dtypes.canonicalize_dtype(dtype_of(leaf)))
+    return to_numpy(leaf).astype(jax.dtypes.canonicalize_dtype(dtype_of(leaf)))
 
 
 @contextmanager
@@ -42,7 +42,7 @@ def at_best_precision[T](prepare: Callable[[Cast, bool], T]) -> Iterator[T]:
     the user would run the code.
     """
     user_x64 = jax.enable_x64.value
-    dtypes = (on_host, True), (in_given_dtype, user_x64)
+    dtypes = (to_numpy, True), (in_given_dtype, user_x64)
     attempts = [(trace, cast, x64) for trace in (True, False) for cast, x64 in dtypes]
     with full_precision():
         for attempt in attempts:

@@ -1,1 +1,1 @@
-"""Measurements of nets: capacity, basins and attractors."""
+"""Measurements of nets: overlaps, capacity, attractors and thermal averages."""

@@ -1,4 +1,4 @@
-"""What states are: one by one, or for a small net all of them."""
+"""Attractors: classifying final states, and enumerating the energy landscape of a small net."""
 
 import math
 from typing import NamedTuple
@@ -17,42 +17,53 @@ from jnn.core.pytrees import Record, static
 from jnn.hopfield import bits
 from jnn.hopfield.dynamics.recall import recall
 from jnn.hopfield.nets.base import Net, require_binary
-from jnn.hopfield.states import Shape, centred_patterns, checked_rows, overlaps_with, pack_patterns
+from jnn.hopfield.states import Shape, centred_overlap, checked_rows, overlaps_with, pack_patterns
 
 _CHUNK_VALUES = 2**20
 MAX_UNITS = 20
 
 
 class Identified(NamedTuple):
-    """For each state, the closest of the patterns, their inverses and their odd mixtures."""
+    """The result of `identify`: for each state, the closest pattern, inverse or mixture state.
+
+    Attributes:
+        kind: `"pattern"`, `"inverse"`, `"mixture"`, or `"other"` if nothing reaches the threshold.
+            Shape (*batch).
+        patterns: The indices of the patterns involved, largest overlap first, padded with −1.
+            Shape (*batch, most).
+        signs: The sign of each of those patterns, padded with 0. Shape (*batch, most).
+        overlap: The overlap of the state with sgn(Σ sign · pattern), which is centred if the
+            patterns are biased. Shape (*batch).
+
+    >>> found = identify([[1, 1, -1, -1], [1, -1, 1, -1]], [-1, 1, -1, 1], most=1)
+    >>> str(found.kind), found.patterns.tolist(), found.signs.tolist(), float(found.overlap)
+    ('inverse', [1], [-1], 1.0)
+    """
 
     kind: np.ndarray
-    """`"pattern"`, `"inverse"`, `"mixture"`, or `"other"` if even the closest is too far."""
     patterns: np.ndarray
-    """(..., most): the indices of the patterns in it, strongest first, then −1."""
     signs: np.ndarray
-    """(..., most): the sign of each, then 0."""
     overlap: np.ndarray
-    """Of the state with sgn(Σ sign · pattern), centred on its mean if the patterns are biased."""
 
 
 def identify(
     patterns: ArrayLike, states: ArrayLike, threshold: float = 0.95, most: int = 7
 ) -> Identified:
-    """Says what each state is. A mixture has 3, 5, … `most` patterns.
+    """Classifies each state as a stored pattern, its inverse, a mixture state, or none of these.
 
-    An exact match comes first, then a single pattern that overlaps the state by `threshold`, then
-    the closest mixture that does. With a threshold of 1, only exact matches count.
+    A mixture state is sgn(±ξ¹ ± ξ² ± ξ³), or the same for 5, 7, … patterns (Amit, Gutfreund and
+    Sompolinsky 1985). An exact match is preferred, then a single pattern whose overlap reaches
+    `threshold`, and then the closest mixture that does.
 
     Args:
-        patterns: ±1, of shape (P, *shape). If their mean is further from 0 than chance would put
-            it, overlaps are centred on it, so that the state of all −1 matches no sparse pattern.
-        states: ±1, with any batch axes before that shape.
-        threshold: The least overlap of a match.
-        most: The most patterns in a mixture.
+        patterns: ±1, of shape (P, *shape). If their mean differs significantly from 0, overlaps
+            are centred, so that the state of all −1 does not match every sparse pattern.
+        states: ±1, of shape (*batch, *shape).
+        threshold: The smallest overlap that counts as a match. With 1, only exact matches count.
+        most: The largest number of patterns in a mixture.
 
     Returns:
-        NumPy arrays with the batch axes.
+        An `Identified` of NumPy arrays with the batch axes.
 
     >>> patterns = np.random.default_rng(0).choice([-1, 1], (5, 200))
     >>> found = identify(patterns, [-patterns[4], np.sign(patterns[:3].sum(0))])
@@ -82,21 +93,22 @@ def _mixture_overlaps(stored: np.ndarray, states: np.ndarray, most: int) -> list
     size, most = states.shape[1], min(most, len(stored))
     patterns = bits.unpack(stored, size, np.int8)
     is_biased = abs(patterns.mean()) > 4 * patterns.size**-0.5
-    probes = centred_patterns(patterns).T if is_biased else None
+    means = patterns.mean(1) * is_biased
 
     def of_chunk(rows: np.ndarray) -> tuple[np.ndarray, ...]:
-        m = overlaps_with(stored, rows) if probes is None else rows @ probes
+        m = centred_overlap(overlaps_with(stored, rows), means, rows.mean(1, float, keepdims=True))
         strongest = np.argsort(-abs(m), 1, kind="stable")[:, :most]
         signs = np.where(np.take_along_axis(m, strongest, 1) < 0, -1, 1)
-        state, votes, agreements = (
-            bits.pack(rows < 0),
-            np.zeros(rows.shape, np.min_scalar_type(-most - 1)),
-            [],
-        )
+        state, agreements = bits.pack(rows < 0), []
+        votes = np.zeros(rows.shape, np.min_scalar_type(-most - 1))
         for k in range(most):
             votes += signs[:, k, None].astype(np.int8) * patterns[strongest[:, k]]
             if k % 2 == 0:
-                agreements.append(_overlap(bits.pack(votes < 0), state, size, is_biased))
+                mixture = bits.pack(votes < 0)
+                plain, a, b = (
+                    bits.spin_sum(w, size) / size for w in (mixture ^ state, mixture, state)
+                )
+                agreements.append(centred_overlap(plain, a * is_biased, b))
         agreement = np.stack(agreements, 1)
         return strongest, signs, agreement.astype(np.float32)
 
@@ -105,40 +117,46 @@ def _mixture_overlaps(stored: np.ndarray, states: np.ndarray, most: int) -> list
     return [np.concatenate(each) for each in zip(*parts, strict=True)]
 
 
-def _overlap(targets: np.ndarray, states: np.ndarray, size: int, is_biased: bool) -> np.ndarray:
-    """Of packed rows, pair by pair; if biased, as `centred_patterns` has it."""
-    plain, a, b = (
-        1 - 2 * np.bitwise_count(w).sum(1) / size for w in (targets ^ states, targets, states)
-    )
-    a = np.where(is_biased & (abs(a) < 1), a, 0)
-    return (plain - a * b) / (1 - a * a)
-
-
 class Landscape(Record):
-    """Every state of a small net. In state number k, unit i is −1 where bit i of k is set."""
+    """The result of `landscape`: the energy and the basin of every state of a small net.
+
+    States are numbered from 0 to 2ᴺ − 1. In state k, unit i is −1 if bit i of k is set.
+
+    Attributes:
+        shape: The shape of one state.
+        energy: The energy of each state, or NaN for a directed net. Shape (2ᴺ,).
+        basin: For each state, the index of the attractor that it reaches. Shape (2ᴺ,).
+        attractors: The attractors in order of rising energy. A limit cycle is represented by one of
+            its states. Shape (attractors, *shape).
+        attractor_energy: The energy of each attractor.
+        basin_sizes: The number of states in each basin of attraction.
+        cycles: Whether each attractor is a limit cycle and not a fixed point.
+
+    >>> from jnn.hopfield import store
+    >>> found = landscape(store([[1, -1]]))
+    >>> found.energy.tolist(), found.boltzmann(1.0).round(2).tolist()
+    ([0.5, -0.5, -0.5, 0.5], [0.13, 0.37, 0.37, 0.13])
+    """
 
     shape: Shape = static()
     energy: np.ndarray
-    """Of each state; NaN for a directed net."""
     basin: np.ndarray
-    """For each state, the index of the attractor that it falls into."""
     attractors: np.ndarray
-    """Their states, from the lowest energy up. A cycle is listed by one of its states."""
     attractor_energy: np.ndarray
     basin_sizes: np.ndarray
     cycles: np.ndarray
-    """Whether each attractor is a cycle."""
 
     @property
     def states(self) -> np.ndarray:
+        """All states in order, of shape (2ᴺ, *shape)."""
         return _index_to_state(np.arange(len(self.energy)), self.shape)
 
     def number(self, states: ArrayLike) -> np.ndarray:
-        """The index of each state."""
+        """The index of each of `states`, which have shape (*batch, *shape)."""
         return _state_to_index(states, self.shape)
 
     def boltzmann(self, temperature: float) -> np.ndarray:
-        """Each state's probability, exp(−E/T)/Z."""
+        """The Boltzmann probability exp(−E/T)/Z of each state, of shape (2ᴺ,)."""
         require_positive("temperature", temperature)
         if np.isnan(self.energy).any():
             raise ValueError("a directed net has no energy, and so no Boltzmann distribution")
@@ -154,7 +172,7 @@ def landscape(net: Net, update: str = "sequential") -> Landscape:
         update: `"sequential"` or `"synchronous"`, as for `recall`.
 
     Returns:
-        The energy and the basin of each of the 2ᴺ states, and the attractors.
+        A `Landscape`, with the energy and the basin of each of the 2ᴺ states, and the attractors.
 
     >>> from jnn.hopfield import store
     >>> found = landscape(store([[-1, 1, -1], [1, -1, 1]]))
@@ -173,7 +191,7 @@ def landscape(net: Net, update: str = "sequential") -> Landscape:
     energies, least = np.asarray(recall(net, states, max_sweeps=0).energy), np.arange(len(states))
     for _ in range(net.size):  # each round doubles the sweeps, and no path is longer than 2^N
         least, ends = np.minimum(least, least[ends]), ends[ends]
-    # From a state on a cycle, the least number that is ever visited names that cycle.
+    # A cycle is identified by the smallest index among its states.
     found, basin, sizes = np.unique(least[ends], return_inverse=True, return_counts=True)
     order = np.argsort(energies[found], kind="stable")
     found, basin = found[order], order.argsort()[basin]

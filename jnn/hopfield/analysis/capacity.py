@@ -21,36 +21,46 @@ from jnn.hopfield.engines.choice import choose_engine
 from jnn.hopfield.nets.base import AnyNet, Net, RealValued, Rule, require_binary
 from jnn.hopfield.noise import key_from, seed_of
 from jnn.hopfield.rules.store import store
-from jnn.hopfield.states import centred_patterns, corrupt
+from jnn.hopfield.states import centred_overlap, corrupt
 
 
 class Capacity(ShownAsTable, Record):
-    """Arrays have an axis for each of `load`, `noise` and `temperature` that was a list."""
+    """The result of `capacity`: final overlaps over a grid of loads, noises and temperatures.
+
+    The grid has one axis for each of `load`, `noise` and `temperature` that was given as a list.
+
+    Attributes:
+        units: N, the number of units.
+        load: The loads P/N, after P was rounded to a whole number.
+        noise: The fractions of units that were flipped in the cues.
+        temperature: The temperatures.
+        overlaps: Each final state's overlap with the pattern that its cue came from, of shape
+            (*grid, sets, cues). With an `activity`, it is centred: Σ(ξ − a)s / Σ(ξ − a)ξ.
+
+    >>> found = capacity(200, 0.05, key=jax.random.key(0), noise=[0.1, 0.5], sets=2)
+    >>> found.recalled().mean.round().tolist(), round(float(found.basin().mean), 1)
+    ([1.0, 0.0], 0.3)
+    """
 
     units: int = static()
     load: np.ndarray
-    """P/N, for the whole numbers of patterns that were stored."""
     noise: np.ndarray
     temperature: np.ndarray
     overlaps: np.ndarray
-    """(..., sets, cues): each final state's overlap with the pattern that it started from.
-
-    With an `activity`, it is centred on the pattern's mean a: Σ(ξ − a)s / Σ(ξ − a)ξ.
-    """
 
     @property
     def overlap(self) -> Estimate:
-        """The mean, with its standard error over the independent sets."""
+        """The mean overlap on the grid, with its standard error over the sets of patterns."""
         return mean_and_error(self.overlaps.mean(-1), -1)
 
     def recalled(self, threshold: float = 0.9) -> Estimate:
-        """The share of cues that ended with an overlap of at least `threshold`."""
+        """The fraction of cues that ended with an overlap of at least `threshold`."""
         return mean_and_error((self.overlaps >= threshold).mean(-1), -1)
 
     def basin(self, threshold: float = 0.9) -> Estimate:
-        """The basin's radius, as a share of N: the noise at which half of the cues are lost.
+        """The radius of the basin of attraction: the noise at which half of the cues are lost.
 
-        It is NaN where that lies outside the noises that were tried, in any set.
+        It is NaN if, in any set of patterns, that lies outside the noises that were tried.
         """
         return self._crossing("noise", int(self.load.ndim), threshold)
 
@@ -67,7 +77,7 @@ class Capacity(ShownAsTable, Record):
         return Table(["load", "noise", "temperature", "overlap", "share recalled"], rows)
 
     def _crossing(self, name: str, axis: int, threshold: float) -> Estimate:
-        """Interpolated in each set."""
+        """Where the fraction recalled falls through ½ along an axis, interpolated in each set."""
         values = getattr(self, name)
         if values.size < 2 or (np.diff(values) < 0).any():
             raise ValueError(f"this needs a rising list of at least two values of {name}")
@@ -99,26 +109,30 @@ def capacity(
     activity: float = 0.0,
     progress: bool | None = None,
 ) -> Capacity:
-    """Stores random patterns, starts from corrupted copies, and measures where those end.
+    """Measures storage capacity and basins of attraction on random patterns.
 
-    One net is in memory at a time, and all loads share one compilation.
+    For each setting it stores random patterns, runs the dynamics from corrupted copies of them, and
+    records the final overlaps, as in Amit, Gutfreund and Sompolinsky (1985). One net is in memory
+    at a time, and all loads share one compilation.
 
     Args:
-        units: N.
-        load: P/N. This, `noise` and `temperature` are each a number or a list.
-        key: Draws the patterns, the cues and the noise.
-        noise: The share of each cue's units that are flipped.
-        temperature: Above 0, an overlap is the mean over the second half of the sweeps.
-        rule: As for `store`, or a function from the patterns to any net, such as `dense`.
-        sets: Independent sets of patterns. Within one, each load adds to the last one's patterns.
-        cues: For each set and setting, taken from the patterns in turn.
-        sweeps: Of sampling, and the most of recall.
-        update: As for `recall`.
-        activity: The mean of a pattern's units. Unless it is 0, overlaps are centred on the mean.
-        progress: Whether to show a bar; by default, on a terminal or in a notebook.
+        units: N, the number of units.
+        load: α = P/N. This, `noise` and `temperature` are each a number or a list.
+        key: The random key for the patterns, the cues and the thermal noise.
+        noise: The fraction of each cue's units that are flipped.
+        temperature: 0 runs `recall`. Above 0 it runs `sample`, and averages the overlap over the
+            second half of the sweeps.
+        rule: A learning rule as for `store`, or a function from patterns to a net, such as `dense`.
+        sets: The number of independent sets of patterns. Within a set, a higher load adds patterns
+            to those of a lower one.
+        cues: The number of cues for each set and setting. They cycle through the patterns.
+        sweeps: The number of sweeps of sampling, and the limit on those of recall.
+        update: The update order, as for `recall`.
+        activity: The mean value of a pattern's units. Unless it is 0, overlaps are centred.
+        progress: Whether to show a progress bar; by default, on a terminal or in a notebook.
 
     Returns:
-        Every final overlap, with means and errors over the sets.
+        A `Capacity`, with every final overlap, and means and errors over the sets.
 
     >>> found = capacity(200, [0.05, 0.3], key=jax.random.key(0), sets=2)
     >>> found.overlaps.shape, found.recalled().mean.round().tolist()
@@ -146,7 +160,8 @@ def capacity(
             for i, count in enumerate(counts.ravel()):
                 net = _pad_net(_make_net(rule, patterns[:count]), most)
                 targets = patterns[np.arange(cues) % count].astype(np.float32)
-                probes = centred_patterns(targets) * units if activity else targets
+                means = targets.mean(1, float, keepdims=True) * (activity != 0)
+                probes = centred_overlap(targets, means, 1)
                 noise_key, run_key = map(
                     key_from, rng.integers(2**32, size=(2, 2), dtype=np.uint32)
                 )
@@ -197,7 +212,7 @@ def _final_overlaps(
     sweeps: int,
     update: str | None,
 ) -> np.ndarray:
-    """(noises, temperatures, cues)."""
+    """The overlaps after recall or sampling, of shape (noises, temperatures, cues)."""
     overlaps, warm = np.zeros((len(starts), len(temperatures), len(probes))), temperatures > 0
     if not warm.all():
         states = np.asarray(recall(net, starts, update, sweeps, key).states)

@@ -1,4 +1,4 @@
-"""Parallel tempering of many samples of disorder, of which few are in memory at a time."""
+"""Disorder averages: parallel tempering of many random nets, a few in memory at a time."""
 
 import contextlib
 import itertools
@@ -37,11 +37,11 @@ from jnn.hopfield.noise import key_from, seed_of
 from jnn.hopfield.types import Seed
 
 Job = tuple[Net, Seed]
-"""A sample, and the seed of its noise."""
+"""A disorder sample, and the seed of its thermal noise."""
 _MIN_BATCH_BYTES = 2**28
-"""The bytes that a stack of samples may fill on any device."""
+"""A batch of samples may use at least this much memory on any device."""
 _RESULT_OVERHEAD_BYTES = 8000
-"""What the objects of its result take, beside their numbers."""
+"""The memory that the Python objects of one sample's result take."""
 
 
 class _Settings(NamedTuple):
@@ -67,26 +67,26 @@ def disorder_average(
     mesh: Mesh | None = None,
     progress: bool | None = None,
 ) -> Observables:
-    """Runs `temper` on many random nets, and averages their `observables`.
+    """Averages thermal observables over quenched disorder, by running `temper` on random nets.
 
-    On a CPU each core takes samples in turn. On an accelerator or a mesh, nets with arrays of the
-    same shapes run together under `vmap`.
+    This is the average [⟨·⟩] of Edwards and Anderson (1975). On a CPU each core takes samples in
+    turn. On an accelerator or a mesh, nets with equal array shapes run together under `vmap`.
 
     Args:
-        make: A function from a key to a net.
+        make: A function from a random key to a net, which is one disorder sample.
         temperatures: As for `temper`. By default the `ladder` of the first net.
-        key: Draws the nets and the noise. More `samples` add to those that fewer would give.
-        samples: Of disorder.
-        sweeps: For each sample, the burn-in included.
-        replicas: As for `temper`.
-        burn_in: By default half of the sweeps.
-        thin: As for `temper`.
+        key: The random key for the nets and the noise. Raising `samples` keeps the earlier samples.
+        samples: The number of disorder samples, at least 2.
+        sweeps: The number of sweeps for each sample, including the burn-in.
+        replicas: The number of independent replicas of each sample.
+        burn_in: The number of sweeps to discard; by default half of them.
+        thin: The number of sweeps between measurements.
         engine: As for `recall`.
-        mesh: Devices to spread the samples over. The result is the same.
-        progress: Whether to show a bar; by default, on a terminal or in a notebook.
+        mesh: Devices to spread the samples over. It does not change the result.
+        progress: Whether to show a progress bar; by default, on a terminal or in a notebook.
 
     Returns:
-        The averages with their errors over the samples, and each sample's own values.
+        An `Observables`, with errors over the samples, and each sample's own values.
 
     >>> from jnn.hopfield import lattice
     >>> found = disorder_average(lambda key: lattice((4, 4), "bimodal", key=key), [1, 2, 4],
@@ -160,13 +160,12 @@ def _run_batched(
         if len({_tree_signature(job) for job in batch}) > 1:
             yield from map(partial(_sample_observables, temperatures, settings), batch)
             continue
-        # Copies fill the last stack, so that it shares the compilation of the others.
+        # The last batch is padded with copies, so that it shares the compilation of the others.
         filled = jax.device_get(batch + batch[-1:] * (count - len(batch)))
         stacks, structure = jax.tree.flatten(jax.tree.map(lambda *each: np.stack(each), *filled))
         # What the nets have in common, such as a lattice's graph, is not mapped over.
-        common = [stack[0] if (stack == stack[:1]).all() else None for stack in stacks[:-1]] + [
-            None
-        ]
+        common = [stack[0] if (stack == stack[:1]).all() else None for stack in stacks[:-1]]
+        common.append(None)  # the seeds
         own = [stack if same is None else None for stack, same in zip(stacks, common, strict=True)]
         cost = batch[0][0].couplings.sweep_cost * settings.sweeps
         runs = map_rows(

@@ -36,36 +36,50 @@ SYMBOLS = {
 
 
 class Observables(ShownAsTable, Record):
-    """Each estimate has a mean and a standard error for each temperature.
+    """The result of `observables` and `disorder_average`: thermal averages with standard errors.
 
-    ⟨·⟩ is the average over time, and [·] that over samples of disorder. m is the mean spin, and q
-    the overlap of two replicas; with one replica, what needs q is NaN.
+    Each `Estimate` has a `mean` and an `error` of shape (temperatures,). ⟨·⟩ is the thermal average
+    and [·] the disorder average. m is the magnetization and q the overlap of two replicas. With one
+    replica, the estimates that need q are NaN.
+
+    Attributes:
+        units: N, the number of spins.
+        temperatures: The temperatures of the run.
+        energy: The energy per spin, [⟨E⟩]/N.
+        specific_heat: C = [⟨E²⟩ − ⟨E⟩²]/(NT²).
+        magnetization: [⟨|m|⟩].
+        susceptibility: χ = N[⟨m²⟩ − ⟨|m|⟩²]/T.
+        binder: The Binder cumulant U = 1 − [⟨m⁴⟩]/(3[⟨m²⟩]²), from 0 in a paramagnet to ⅔ in a
+            ferromagnet (Binder 1981).
+        replica_overlap: [⟨|q|⟩].
+        glass_susceptibility: χ_SG = N[⟨q²⟩].
+        glass_binder: g = ½(3 − [⟨q⁴⟩]/[⟨q²⟩]²), from 0 in a paramagnet to 1 in a single pure state
+            (Bhatt and Young 1985).
+        autocorrelation_time: The longest integrated autocorrelation time of E, m² and q², in
+            sweeps.
+        by_sample: Each disorder sample's own value of these estimates and of the moments `m2`,
+            `m4`, `q2` and `q4`, of shape (samples, temperatures).
+        equilibrated: For each sample, its `Tempered.equilibrated`.
+
+    >>> from jnn.hopfield import lattice, temper
+    >>> found = observables(temper(lattice((4, 4)), [1, 2, 3], key=jax.random.key(0), burn_in=200))
+    >>> found.specific_heat.error.shape, round(float(found.binder.mean[0]), 2)
+    ((3,), 0.67)
     """
 
     units: int = static()
     temperatures: np.ndarray
     energy: Estimate
-    """[⟨E⟩]/N."""
     specific_heat: Estimate
-    """C = [⟨E²⟩ − ⟨E⟩²]/(NT²)."""
     magnetization: Estimate
-    """[⟨|m|⟩]."""
     susceptibility: Estimate
-    """χ = N[⟨m²⟩ − ⟨|m|⟩²]/T."""
     binder: Estimate
-    """U = 1 − [⟨m⁴⟩]/(3[⟨m²⟩]²), from 0 when hot to ⅔ in a ferromagnet (Binder 1981)."""
     replica_overlap: Estimate
-    """[⟨|q|⟩]."""
     glass_susceptibility: Estimate
-    """χ_SG = N[⟨q²⟩]."""
     glass_binder: Estimate
-    """g = ½(3 − [⟨q⁴⟩]/[⟨q²⟩]²), from 0 when hot to 1 in a single valley (Bhatt and Young 1985)."""
     autocorrelation_time: Estimate
-    """In sweeps, the longest of those of E, m² and q²."""
     by_sample: dict[str, np.ndarray]
-    """Each sample's own value of these and of `m2`, `m4`, `q2`, `q4`: (samples, temperatures)."""
     equilibrated: np.ndarray
-    """For each sample, its `Tempered.equilibrated`."""
 
     def table(self) -> Table:
         columns = [getattr(self, name).texts() for name in SYMBOLS]
@@ -84,15 +98,15 @@ class Observables(ShownAsTable, Record):
 def observables(runs: Tempered | Sequence[Tempered]) -> Observables:
     """Energy, specific heat, susceptibilities, Binder cumulants and more, from runs of `temper`.
 
-    For one run the errors are over time, and allow for autocorrelation and for replicas that
-    disagree. For several they are the jackknife's over the runs, which includes the noise of each.
+    For one run, the errors allow for autocorrelation and for replicas that disagree. For several,
+    they are jackknife errors over the runs, which include the thermal noise of each.
 
     Args:
-        runs: One run. Or runs at the same temperatures on samples of disorder, as a list or as the
-            stack that `jax.vmap` gives.
+        runs: One result of `temper`, or results for several disorder samples at the same
+            temperatures, as a list or stacked by `jax.vmap`.
 
     Returns:
-        A mean and a standard error of each observable at each temperature.
+        An `Observables`, with a mean and a standard error at each temperature.
 
     >>> from jnn.hopfield import lattice, temper
     >>> run = temper(lattice(50), [1, 2], key=jax.random.key(0), sweeps=5000, burn_in=100)
@@ -124,7 +138,7 @@ def run_observables(run: Tempered) -> Observables:
         run.equilibration(),
     )
     energy, m, q = (np.asarray(series).swapaxes(0, 1) for series in run.series)
-    # Taking a typical energy off keeps the variance from being a difference of large numbers.
+    # Subtracting a typical energy avoids cancellation in the variance.
     typical, t = energy[:, :1, -1].astype(float), temperatures[:, None]
 
     def of_energy(e: np.ndarray, e2: np.ndarray) -> dict[str, np.ndarray]:
@@ -222,11 +236,11 @@ def time_average(series: ArrayLike, *, chains: int | None = None) -> Estimate:
     the series is 50 to 100 times as long as τ.
 
     Args:
-        series: With time along the last axis.
-        chains: An axis of independent chains to average over too. Disagreement widens the error.
+        series: Measurements of shape (..., times).
+        chains: An axis of independent chains to average over too. Their spread adds to the error.
 
     Returns:
-        The `mean` and the `error`, with the other axes.
+        An `Estimate`, whose `mean` and `error` have the remaining axes.
 
     >>> repeated = np.repeat(np.random.default_rng(0).normal(size=2500), 16)
     >>> round(float(time_average(repeated).error), 2)  # 1/√2500, not 1/√40000
@@ -236,16 +250,17 @@ def time_average(series: ArrayLike, *, chains: int | None = None) -> Estimate:
 
 
 def autocorrelation_time(series: ArrayLike, *, chains: int | None = None) -> Estimate:
-    """The integrated time τ = ½ + Σ ρ(t), over lags t ≥ 1. So 2τ records are worth one sample.
+    """The integrated autocorrelation time, τ = ½ + Σ ρ(t) over the lags t ≥ 1.
 
-    The sum ends where ρ is lost in its noise (Geyer 1992).
+    2τ measurements are worth one independent sample. The sum is truncated by the initial positive
+    sequence estimator (Geyer 1992).
 
     Args:
-        series: With time along the last axis.
+        series: Measurements of shape (..., times).
         chains: As for `time_average`.
 
     Returns:
-        τ in records, and its standard error, with the other axes. A constant series has NaN.
+        An `Estimate` of τ, in measurements, with the remaining axes; NaN for a constant series.
 
     >>> repeated = np.repeat(np.random.default_rng(0).normal(size=2500), 16)
     >>> tau = autocorrelation_time(repeated)
@@ -256,7 +271,7 @@ def autocorrelation_time(series: ArrayLike, *, chains: int | None = None) -> Est
 
 
 def _checked_series(series: ArrayLike, chains: int | None) -> np.ndarray:
-    """As (..., chains, times)."""
+    """Checks the series, and gives it the shape (..., chains, times)."""
     series = real_array("series", series)
     if not is_concrete(series):
         raise ValueError("errors over time are computed on the host; do so outside jit and vmap")

@@ -23,11 +23,11 @@ from jnn.hopfield.engines.choice import advance
 from jnn.hopfield.engines.plans import Chains, EngineResult, Plan
 from jnn.hopfield.exact import divide, lowest
 from jnn.hopfield.nets.base import Net, require_binary, require_energy
-from jnn.hopfield.states import checked_rows, clamp_rows
+from jnn.hopfield.states import checked_rows, clamp_rows, random_states
 from jnn.hopfield.types import Clamp, Seed
 
 BestSoFar = tuple[Float[AnyArray, "restarts units"], Float[AnyArray, "restarts 2"]]
-"""A state of each restart, and its scaled energy."""
+"""The best state of each restart so far, and its scaled energy."""
 
 RESTARTS, SWEEPS = 64, 1000
 _CHECKPOINTS = 20
@@ -37,20 +37,33 @@ _PILOT_SEED = np.array([1, 2], np.uint32)
 
 
 class Annealed(Record):
-    """What each restart of `anneal` found."""
+    """The result of `anneal`: the state that each restart found.
+
+    Attributes:
+        states: Each restart's state, of shape (restarts, *shape). By default it is the best one
+            seen, quenched to a local minimum.
+        energy: The energy of each of those states, of shape (restarts,).
+        temperatures: The schedule that was used, of shape (sweeps,).
+        checked: The sweep numbers of the 20 checkpoints at which the energy was measured.
+        history: The energy at each checkpoint, of shape (restarts, checkpoints).
+        best_restart: The index of the restart with the lowest energy, compared to 48 bits.
+        scaled_energy: Two float32 terms whose sum is the energy times `energy_scale`, to 48 bits.
+            Shape (restarts, 2). `exact_energy` is the convenient form.
+        energy_scale: The factor by which `scaled_energy` exceeds the energy.
+
+    >>> from jnn.hopfield import from_qubo
+    >>> found = anneal(from_qubo([[-1, 3], [0, -2]]), key=jax.random.key(0), restarts=4, sweeps=10)
+    >>> found.best.tolist(), float(found.exact_energy.min())
+    ([-1.0, 1.0], -2.0)
+    """
 
     states: Float[Array, "restarts *shape"]
-    """The state that each restart kept: by default its best, which is a local minimum."""
     energy: Float[Array, " restarts"]
     temperatures: Float[AnyArray, " sweeps"]
     checked: Int[np.ndarray, " checks"]
-    """The counts of sweeps after which the energy was looked at."""
     history: Float[Array, "restarts checks"]
-    """The energy at those moments."""
     best_restart: Int[Array, ""]
-    """The one of lowest energy, judged to 48 bits where `energy` has 24."""
     scaled_energy: Float[Array, "restarts 2"]
-    """Two terms whose sum is the energy times `energy_scale`, to 48 bits."""
     energy_scale: Float[Array, ""]
 
     @classmethod
@@ -83,7 +96,17 @@ class Annealed(Record):
         confidence: float = 0.99,
         tolerance: float | None = None,
     ) -> TimeToSolution:
-        """`hopfield.time_to_solution` in sweeps or, given the whole call's `seconds`, in those."""
+        """The time that restarts need to reach an energy; see `hopfield.time_to_solution`.
+
+        Args:
+            target: A restart succeeds if its energy is at most this.
+            seconds: The duration of the whole `anneal` call. Without it, time is counted in sweeps.
+            confidence: The required probability of at least one success.
+            tolerance: How far above the target an energy still counts as a success.
+
+        Returns:
+            A `TimeToSolution`, in sweeps or in seconds.
+        """
         energies, time = self.exact_energy, float(len(self.temperatures))
         if seconds is not None:
             require_positive("seconds", seconds)
@@ -107,27 +130,30 @@ def anneal(
     engine: str = "auto",
     mesh: Mesh | None = None,
 ) -> Annealed:
-    """Seeks the lowest energy by Metropolis sweeps, P(flip) = min(1, exp(−ΔE/T)), as T falls.
+    """Minimises the energy by simulated annealing (Kirkpatrick, Gelatt and Vecchi 1983).
+
+    Each restart makes Metropolis sweeps, P(flip) = min(1, exp(−ΔE/T)), while T falls.
 
     Args:
-        net: Any net of ±1 units, such as those of `from_weights`, `from_qubo` and `from_max_cut`.
-        key: Draws the random starts and the noise.
-        states: Where to start, in place of random states: one for all restarts, or one for each.
+        net: A net of ±1 units, such as those of `from_weights`, `from_qubo` and `from_max_cut`.
+        key: The random key for the initial states and the thermal noise.
+        states: Initial states in place of random ones, of shape `net.shape` or (restarts, *shape).
             The default schedule is hot enough to forget them, so to refine them give your own.
         clamp: True for the units that keep their values in `states`; for all restarts or for each.
-        restarts: Independent runs: by default one for each of several `states`, or else 64.
-        sweeps: Of each run; by default 1,000.
-        temperatures: One for each sweep, in place of `sweeps`. By default `annealing_schedule`.
-        rule: `"metropolis"`, or `"glauber"` as in `sample`.
-        update: `"sequential"` or `"random"`, as for `recall`. By default a sparse net goes colour
-            by colour, and any other in sequence.
-        keep: `"best"` takes the best of 20 states on a restart's way, and of its given start, down
-            to a local minimum. `"last"` gives the state after the last sweep, as it is.
+        restarts: The number of independent runs: by default the number of `states`, or else 64.
+        sweeps: The number of sweeps in each run; by default 1,000.
+        temperatures: The schedule, with one temperature for each sweep, in place of `sweeps`. By
+            default it is `annealing_schedule(net)`.
+        rule: The acceptance rule: `"metropolis"`, or `"glauber"` (heat bath) as in `sample`.
+        update: `"sequential"` or `"random"`, as for `recall`. By default a sparse net is swept by
+            the colour classes of its graph, and any other sequentially.
+        keep: `"best"` takes the best state among 20 checkpoints and the given initial state, and
+            quenches it to a local minimum. `"last"` returns the final state unchanged.
         engine: As for `recall`.
-        mesh: Devices to spread the restarts over. The result is the same.
+        mesh: Devices to spread the restarts over. It does not change the result.
 
     Returns:
-        The state that each restart kept, with its energy.
+        An `Annealed`, with each restart's state and energy.
 
     >>> from jnn.hopfield import from_max_cut
     >>> triangle = from_max_cut([[0, 1, 1], [1, 0, 1], [1, 1, 0]])
@@ -147,7 +173,7 @@ def anneal(
         temperatures = _default_schedule(net, starts, sweeps or SWEEPS, engine)
     else:
         temperatures = checked_temperatures("temperatures", temperatures)
-        if not is_concrete(temperatures):  # NaN spreads
+        if not is_concrete(temperatures):  # an invalid temperature makes the result NaN
             starts = starts._replace(states=starts.states + 0 * temperatures.max(initial=0))
     if temperatures.ndim != 1 or not temperatures.size:
         raise ValueError(
@@ -166,7 +192,7 @@ def anneal(
     stops = np.ceil(np.arange(1, _CHECKPOINTS + 1) * len(temperatures) / _CHECKPOINTS).astype(
         np.int32
     )
-    # Descents from the checked states add at most 4% to the sweeps.
+    # Short quenches from the checkpoints add at most 4% to the sweeps.
     descent = min(_MAX_QUENCH_SWEEPS, len(temperatures) // _SWEEPS_PER_QUENCH_SWEEP)
 
     def observe(kept: BestSoFar, result: EngineResult) -> tuple[BestSoFar, AnyArray]:
@@ -208,20 +234,19 @@ def anneal(
 def annealing_schedule(
     net: Net, sweeps: int = SWEEPS, *, engine: str = "auto"
 ) -> Float[Array, " sweeps"]:
-    """The temperatures that `anneal` uses by default, if no unit is clamped.
+    """The default temperature schedule of `anneal`, for a net with no clamped units.
 
-    A short pilot takes eight random states to local minima, and finds the gap ΔE by which each
-    flip would raise the energy there. Most sweeps are then made between ΔE/3 and ΔE/15 for some
-    of those gaps: where their flips start to be rare, and where they stop. The first few melt
-    even the largest.
+    A short pilot run quenches eight random states, and measures the gap ΔE by which each flip would
+    raise the energy of those local minima. Most sweeps are then spent between T = ΔE/3, where such
+    flips become rare, and ΔE/15, where they freeze. The first few are hot enough for every gap.
 
     Args:
-        net: Any net of ±1 units.
+        net: A net of ±1 units.
         sweeps: The length of the schedule.
         engine: As for `recall`.
 
     Returns:
-        A temperature for each sweep. They never rise, and depend on no key.
+        Non-increasing temperatures, of shape (sweeps,). They are deterministic.
 
     >>> from jnn.hopfield import from_weights
     >>> pair = from_weights([[0, 50], [50, 0]])  # every gap is 100
@@ -256,7 +281,7 @@ def _initial_states(
 
 
 def _default_schedule(net: Net, starts: Chains | None, sweeps: int, engine: str) -> AnyArray:
-    """The pilot starts from the same random states for every key, but keeps to the clamp."""
+    """The pilot run starts from fixed random states, but respects the clamp."""
     require_memory(48 * sweeps, "the schedule", "make fewer sweeps")
     probes = Chains(random_states(_PILOT_SEED, PROBES, net.size))
     if starts is not None and starts.clamp is not None:
@@ -266,22 +291,12 @@ def _default_schedule(net: Net, starts: Chains | None, sweeps: int, engine: str)
     return pilot_schedule(net.couplings, probes, sweeps, engine)
 
 
-def random_states(seed: Seed, count: int, size: int, draw: int | jax.Array = 0) -> AnyArray:
-    """Uniformly, as float32. Each `draw` is independent of the others."""
-    xp = namespace(seed)
-    number = xp.asarray(draw).astype(np.uint32)[None]
-    words = noise.random_words(
-        seed, number, *(np.arange(n, dtype=np.uint32) for n in (count, size))
-    )
-    return 1 - 2 * (words >> 31).astype(np.float32)
-
-
 def _quench(
     net: Net, states: AnyArray, clamp: Clamp, sweeps: int, engine: str, mesh: Mesh | None
 ) -> tuple[AnyArray, AnyArray]:
-    """States of shape (restarts, stops, units) after some sweeps at T = 0, and their energies.
+    """Makes some sweeps at T = 0 from states of shape (restarts, stops, units).
 
-    Under a penalty a warm state is seldom feasible, though it may be near the best that is.
+    With penalty terms, a warm state is seldom feasible even when it is close to the optimum.
     """
     clamp = None if clamp is None else clamp.repeat(states.shape[1], 0)
     chains, plan = (
@@ -293,7 +308,7 @@ def _quench(
 
 
 def _update_best(kept: BestSoFar, states: AnyArray, scaled_energy: AnyArray) -> BestSoFar:
-    """Of equals the latest, so that it does not matter how the stops are divided among calls."""
+    """Ties go to the latest state, so the result does not depend on how stops are chunked."""
     xp, each, stops = namespace(*kept, states), np.arange(len(states)), states.shape[1]
     energies = xp.concatenate([scaled_energy[:, ::-1], kept[1][:, None]], 1)
     choice = lowest(energies)

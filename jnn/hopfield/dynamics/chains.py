@@ -1,4 +1,4 @@
-"""Running Markov chains to many stops, in memory that does not grow with their number."""
+"""Running Markov chains to many measurement points (stops), in bounded memory."""
 
 import dataclasses
 from collections.abc import Callable
@@ -22,7 +22,7 @@ _CHUNK_VALUES = 2**24
 
 
 def checked_temperatures(name: str, value: ArrayLike) -> AnyArray:
-    """As float32. Under tracing, one that would be refused becomes NaN."""
+    """Temperatures as float32. Under tracing, an invalid one becomes NaN."""
     array = on_host(real_array(name, value))
     is_valid = (array >= 0) & (array < np.finfo(np.float32).max)
     if known_true(~is_valid.all()):
@@ -39,13 +39,14 @@ def run_chains[T](
     observe: Callable[[T, EngineResult], tuple[T, PyTree]],
     kept: T,
 ) -> tuple[T, PyTree]:
-    """Hands `observe(kept, advanced)` the chains at a few of the plan's stops at a time.
+    """Advances the chains through the plan's stops in chunks, and calls `observe` on each chunk.
 
-    It gives a new `kept`, and observations of shape (chains, stops, ...). This gives the last
-    `kept`, and the observations of all stops. The last stop may be shown more than once.
+    `observe(carry, result)` returns a new carry, and measurements of shape (chains, stops, ...), as
+    the body of a `scan` does. This returns the last carry and all the measurements. The last chunk
+    is padded by repeating the last stop.
     """
     count = len(plan.stops)
-    # A packed state also brings an energy, and the steps by which it is observed.
+    # Beside its words, a packed state needs room for its energy and for temporary arrays.
     width = 4 * (net.size // WORD + 4) if plan.packs_states else net.size
     calls = ceil_div(count, max(1, _CHUNK_VALUES // max(1, len(chains.states) * width)))
     stops = np.pad(plan.stops, (0, -count % calls), "edge").reshape(calls, -1)

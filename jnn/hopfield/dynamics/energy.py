@@ -1,4 +1,4 @@
-"""The energy of states, and what every dynamics does with an engine's energies."""
+"""The energy of states, and the handling of the energies that engines return."""
 
 import jax
 import jax.numpy as jnp
@@ -19,17 +19,17 @@ NO_SWEEPS = np.zeros(1, np.int32)
 
 
 def energy(net: AnyNet, states: ArrayLike, *, engine: str = "auto") -> Float[Array, "..."]:
-    """E = −½ sᵀws − biasᵀs for each state, or the net's own energy.
+    """The energy of each state: E = −½ sᵀws − biasᵀs (Hopfield 1982), or the net's own function.
 
-    It can be differentiated for the states and for the net's parameters.
+    It is differentiable with respect to the states and the net's parameters.
 
     Args:
-        net: Any net.
-        states: With any batch axes before the shape of one.
+        net: Any net that has an energy.
+        states: States of shape (*batch, *shape).
         engine: As for `recall`.
 
     Returns:
-        float32, with the batch axes.
+        float32 of shape (*batch).
 
     >>> from jnn.hopfield import store
     >>> float(energy(store([[1, -1, 1, 1]]), [1, -1, 1, 1]))
@@ -44,10 +44,11 @@ def energy(net: AnyNet, states: ArrayLike, *, engine: str = "auto") -> Float[Arr
 
 
 def energy_of(net: Energy, states: AnyArray, scaled: Float[AnyArray, "chains 2"]) -> AnyArray:
-    """The energy that an engine found for the states, with the derivative of the net's formula."""
+    """Unscales an engine's energies, and gives them the derivative of the net's formula."""
     values = divide(scaled[..., 0], net.energy_scale)
     values = values + np.float32(np.nan) if net.is_directed else values
-    return values if is_concrete(net, states) else _with_derivative(net, states, values)
+    is_eager = isinstance(values, np.ndarray) or is_concrete(net, states)
+    return values if is_eager else _with_derivative(net, states, values)
 
 
 @jax.custom_jvp
@@ -71,8 +72,9 @@ def _(
 def require_valid(
     net: AnyNet, name: str, rows: AnyArray, batch: Shape, found: EngineResult
 ) -> None:
-    """Outside tracing, says why an engine gave NaN. Engines check states as they read them."""
-    if not is_concrete(found.outcomes) or not np.isnan(found.scaled_energy[..., 0]).any():
+    """Raises an error that explains an engine's NaN, unless the result is traced."""
+    is_traced = isinstance(found.outcomes, jax.core.Tracer)
+    if is_traced or not np.isnan(found.scaled_energy[..., 0]).any():
         return
     net.require_states(name, rows, batch)
     if (np.asarray(found.outcomes) == INVALID).any():

@@ -1,4 +1,4 @@
-"""Whether a run of parallel tempering has reached equilibrium, as far as the run can show."""
+"""Equilibration diagnostics for parallel tempering."""
 
 from typing import NamedTuple
 
@@ -17,31 +17,45 @@ from jnn.core.pytrees import Record, static
 MIN_SAMPLES = 50
 MIN_ROUND_TRIPS = 5
 _MIN_LADDER_SAMPLES = 20
-"""Independent samples of a sum over the ladder. Frozen states give about one for each replica."""
+"""Required effective samples of a sum over all temperatures. A frozen replica gives about one."""
 _MAX_DRIFT = 5
-"""In standard errors."""
+"""The largest drift of the energy that is put down to chance, in standard errors."""
 
 
 class Series(NamedTuple):
-    """What `temper` measures at each recorded time, whatever `record` asks for."""
+    """The time series that `temper` always measures, whatever `record` asks for.
+
+    Attributes:
+        energy: E.
+        magnetization: m = Σsᵢ/N.
+        replica_overlap: q = Σsᵢs′ᵢ/N between replicas 0 and 1, 2 and 3, and so on.
+    """
 
     energy: Float[AnyArray, "replicas temperatures times"]
-    """(replicas, temperatures, times)."""
     magnetization: Float[AnyArray, "replicas temperatures times"]
-    """m = Σsᵢ/N, in the same shape."""
     replica_overlap: Float[AnyArray, "pairs temperatures times"]
-    """q = Σsᵢs′ᵢ/N of replicas 0 and 1, 2 and 3, and so on: (pairs, temperatures, times)."""
 
 
 class Equilibration(Record):
-    """The evidence of a run. It is true if no problem was found."""
+    """The diagnostics of a `temper` run. It is truthy if they found no problem.
+
+    Attributes:
+        autocorrelation_time: The longest integrated autocorrelation time of E, m² and q², in
+            sweeps. Shape (temperatures,).
+        independent_samples: The smallest effective sample size of the same three series. Shape
+            (temperatures,).
+        problems: A sentence for each problem, with its remedy.
+
+    >>> import jax
+    >>> from jnn.hopfield import lattice, temper
+    >>> report = temper(lattice((4, 4)), [2, 3], key=jax.random.key(0), replicas=1).equilibration()
+    >>> bool(report), report.problems[0]
+    (False, 'One replica cannot show that it is not stuck; run at least 2.')
+    """
 
     autocorrelation_time: Estimate
-    """At each temperature, in sweeps: the longest of those of E, m² and q²."""
     independent_samples: np.ndarray
-    """At each temperature, how many the records are worth, by the same three."""
     problems: tuple[str, ...] = static()
-    """Each with its remedy."""
 
     def __bool__(self) -> bool:
         return not self.problems
@@ -90,7 +104,7 @@ def check_equilibration(
 
 
 def _is_frozen(energy: np.ndarray, m: np.ndarray) -> bool:
-    """From sums over each ladder. Swaps can shuffle frozen states, but leave those sums alone."""
+    """Tests sums over all temperatures, which swaps of frozen states leave unchanged."""
     of_energy, of_m = energy.size / (
         2 * integrated_autocorrelation_time(np.stack([energy, m])).mean
     )
@@ -99,7 +113,7 @@ def _is_frozen(energy: np.ndarray, m: np.ndarray) -> bool:
 
 
 def _is_drifting(energy: np.ndarray) -> bool:
-    """Whether the first record or the first half stands out, by the spread of the second half."""
+    """Whether the first measurement or the first half differs from the second half."""
     early, late = np.array_split(energy, 2, axis=1)
     if late.shape[1] < MIN_SERIES_LENGTH:
         return False

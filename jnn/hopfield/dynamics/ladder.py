@@ -1,7 +1,6 @@
 """Temperatures for parallel tempering, spaced by pilot runs so that all swap equally often."""
 
 import math
-from typing import Any
 
 import numpy as np
 from jaxtyping import Array, Float
@@ -11,11 +10,11 @@ from jnn.core.checks import host_or_traced, known_true, require_count, require_p
 from jnn.core.devices import on_device, on_host
 from jnn.core.memory import require_memory
 from jnn.hopfield.bits import ceil_div
-from jnn.hopfield.dynamics.anneal import random_states
 from jnn.hopfield.engines.choice import advance
 from jnn.hopfield.engines.plans import Chains, Plan, Swaps
 from jnn.hopfield.exact import divide
 from jnn.hopfield.nets.base import Couplings, Net, require_binary, require_energy
+from jnn.hopfield.states import random_states
 from jnn.hopfield.types import Seed
 
 _SEED = np.array([3, 4], np.uint32)
@@ -34,22 +33,22 @@ def ladder(
     count: int | None = None,
     engine: str = "auto",
 ) -> Float[Array, " count"]:
-    """Rising temperatures for `temper`, between which swaps are about equally likely.
+    """A temperature ladder for `temper`, with about equal swap rates between all neighbours.
 
-    They start in geometric progression. After each of four pilot runs of 100 sweeps they move so as
-    to share the rejected swaps equally (Syed, Bouchard-Côté, Deligiannidis and Doucet 2022).
+    The temperatures start in geometric progression. After each of four pilot runs of 100 sweeps,
+    they move to equalise the rejection rates (Syed, Bouchard-Côté, Deligiannidis and Doucet 2022).
 
     Args:
-        net: Any net of ±1 units.
-        coldest: By default a fifth of `hottest`.
-        hottest: By default 1.3 times the root mean square of the local fields in some local minima,
-            which by mean-field theory is too hot for order.
-        count: By default 0.8√N, rounded up to a multiple of 8, which makes about half of a
-            spin glass's swaps succeed between the default ends.
+        net: A net of ±1 units.
+        coldest: The lowest temperature; by default a fifth of `hottest`.
+        hottest: The highest temperature. By default it is 1.3 times the root mean square local
+            field in some local minima, which mean-field theory puts in the paramagnetic phase.
+        count: The number of temperatures. By default it is 0.8√N, rounded up to a multiple of 8,
+            which gives a spin glass a swap rate of about ½ between the default ends.
         engine: As for `recall`.
 
     Returns:
-        The temperatures, which depend on no key.
+        Rising temperatures, of shape (count,). They are deterministic.
 
     >>> from jnn.hopfield import lattice
     >>> found = ladder(lattice((8, 8)), coldest=1.5, hottest=4, count=6)
@@ -66,7 +65,7 @@ def ladder(
     chains = _PILOT_REPLICAS * count
     require_memory(24 * chains * net.size, f"{count} temperatures", "ask for fewer")
 
-    # Rungs are whole numbers that index a grid, so that no device rounds them in a way of its own.
+    # Temperatures are integer indices into a fine grid, so that every device gives the same ladder.
     grid = _temperature_grid(net.couplings, coldest, hottest, engine)
     steps: AnyArray = (np.arange(count) * _GRID_STEPS // (count - 1)).astype(np.int32)
     states = random_states(_SEED, chains, net.size)
@@ -75,7 +74,7 @@ def ladder(
         temperatures = namespace(grid, steps).asarray(grid)[steps]
         plan, start = tempering_plan(stop, _SEED, states, temperatures, stop[0] - _PILOT_SWEEPS)
         end = advance(net.couplings, plan, start, engine)
-        accepted = end.swaps.accepted.reshape(-1, count).sum(0, np.int32)[:-1]  # type: ignore[union-attr]
+        accepted = end.swap_counts().accepted.reshape(-1, count).sum(0, np.int32)[:-1]
         states, steps = end.states[:, 0], _equalise_swap_rates(steps, accepted)
     return on_device(namespace(grid, steps).asarray(grid)[steps] + end.nan_flags()[0])
 
@@ -86,17 +85,23 @@ def tempering_plan(
     states: AnyArray,
     temperatures: AnyArray,
     first_sweep: int = 0,
-    **options: Any,
+    packs_states: bool = False,
 ) -> tuple[Plan, Chains]:
-    """What an engine needs to run ladders from `states`, which has a row for each rung of each."""
+    """The plan and chains for parallel tempering. `states` is (replicas · temperatures, N)."""
     xp, count = namespace(temperatures), len(states)
     betas = 1 / temperatures
-    options |= {"first_sweep": np.int32(first_sweep), "beta_gaps": betas - xp.roll(betas, -1)}
+    plan = Plan(
+        stops,
+        "grouped",
+        "glauber",
+        seed,
+        first_sweep=np.int32(first_sweep),
+        packs_states=packs_states,
+        beta_gaps=betas - xp.roll(betas, -1),
+    )
     numbers, swaps = np.arange(count, dtype=np.uint32), Swaps(*np.zeros((3, count), np.int32))
     each = xp.tile(temperatures, count // len(temperatures))
-    return Plan(stops, "grouped", "glauber", seed, **options), Chains(
-        states, None, numbers, each, swaps
-    )
+    return plan, Chains(states, None, numbers, each, swaps)
 
 
 def _temperature_grid(
@@ -124,19 +129,16 @@ def _paramagnetic_temperature(net: Couplings, engine: str) -> AnyArray:
     fields = xp.where(xp.isfinite(fields), abs(fields), 0)  # an energy may forbid states
     largest = xp.where(fields.any(), fields.max(), 1)  # or squares could overflow
     strength = largest * xp.sqrt(xp.where(fields.any(), ((fields / largest) ** 2).mean(), 1))
-    # Five bits of it are kept, since each device rounds a sum in its own way.
+    # Rounding to five bits hides the differences between devices in the sum above.
     fraction, exponent = xp.frexp(np.float32(_HOTTEST_OVER_FIELD) * strength)
     return xp.ldexp(xp.round(32 * fraction), exponent - 5)
 
 
 def _equalise_swap_rates(steps: AnyArray, accepted: AnyArray) -> AnyArray:
-    """Rungs at equal intervals of the running sum of rejected swaps, interpolated linearly."""
-    xp, pairs, offered = (
-        namespace(steps, accepted),
-        len(accepted),
-        _PILOT_REPLICAS * _PILOT_SWEEPS // 2,
-    )
-    # A little is added, so that frozen temperatures, where every swap succeeds, keep some rungs.
+    """Places the temperatures at equal steps of the cumulative rejection rate."""
+    xp, pairs = namespace(steps, accepted), len(accepted)
+    offered = _PILOT_REPLICAS * _PILOT_SWEEPS // 2
+    # The offset keeps some temperatures in a frozen range, where every swap is accepted.
     rejected = offered - accepted + ceil_div(offered, 10)
     ends = xp.cumsum(rejected, dtype=np.int32)
     wanted = np.arange(pairs, dtype=np.int32) * ends[-1] // pairs

@@ -1,6 +1,8 @@
-"""Recall: from corrupted cues to the attractors that they fall into."""
+"""Recall: the zero-temperature dynamics that takes a corrupted cue to an attractor."""
 
-from functools import partial
+import itertools
+from collections.abc import Iterator
+from functools import lru_cache, partial
 
 import jax
 import jax.numpy as jnp
@@ -11,37 +13,51 @@ from numpy.typing import ArrayLike
 
 from jnn.core.arrays import AnyArray
 from jnn.core.callbacks import numpy_callback
-from jnn.core.checks import is_concrete, real_array, require_choice, require_count
+from jnn.core.checks import as_key, is_concrete, real_array, require_choice, require_count
 from jnn.core.devices import on_device, tuning_for
+from jnn.core.loops import map_tiles
 from jnn.core.pytrees import Record, static
 from jnn.core.sharding import flat_mesh, map_rows, unsharded, without_ambient_mesh
 from jnn.hopfield import noise
 from jnn.hopfield.dynamics.energy import energy_of, require_valid
-from jnn.hopfield.engines.blocked import over_tiles
 from jnn.hopfield.engines.choice import advance
 from jnn.hopfield.engines.plans import CONVERGED, CYCLED, Chains, Plan
 from jnn.hopfield.nets.base import AnyNet, RealValued, propagate_nan, require_net
 
 MAX_SWEEPS = 2**30 - 1
+_CALLS_BEFORE_COMPILING = 100
+_SMALL_RESULT_BYTES = 2**18
 
 
 class Recall(Record):
-    """Where each cue ended. One that neither converged nor cycled ran out of sweeps."""
+    """The result of `recall`. A cue that neither converged nor cycled ran out of sweeps.
+
+    Attributes:
+        states: The final states, in the shape of the cues, (*batch, *shape).
+        energy: Their energies, or NaN for a directed net. This and the next three have shape
+            (*batch).
+        sweeps: The number of sweeps, including the last, which changed nothing or closed a cycle.
+        converged: Whether the cue reached a fixed point.
+        cycled: Whether it entered a limit cycle, as synchronous updates and directed nets can.
+        is_directed: Whether the net was directed, in which case a cycle can have any period.
+
+    >>> from jnn.hopfield import store
+    >>> out = recall(store([[1, -1]]), [[1, -1], [1, 1]], "synchronous")
+    >>> out.converged.tolist(), out.cycled.tolist(), out.period.tolist()
+    ([True, False], [False, True], [1, 2])
+    """
 
     states: Float[Array, "*batch shape"]
     energy: Float[Array, " *batch"]
-    """NaN for a directed net, which has none."""
     sweeps: Int[Array, " *batch"]
-    """The sweeps made, counting the last, which changed nothing or closed a cycle."""
     converged: Bool[Array, " *batch"]
     cycled: Bool[Array, " *batch"]
-    """Whether the state returned to an earlier one, as synchronous updates or directed nets can."""
     is_directed: bool = static(default=False)
 
     @property
     def period(self) -> Int[Array, " *batch"]:
-        """The sweeps in each cue's cycle: 1 at a fixed point, and 0 if it ran out of sweeps."""
-        # The state that it returned to is the one that `plans.may_cycle` says is watched.
+        """The period of each cue's attractor in sweeps: 1 at a fixed point, 0 if not found."""
+        # Brent's method compares with the state at the last power of two; see `plans.may_cycle`.
         watched = 1 << (31 - jax.lax.clz(jnp.maximum(self.sweeps - 1, 1)))
         length = self.sweeps - watched if self.is_directed else 2
         return jnp.where(self.cycled, length, self.converged).astype(jnp.int32)
@@ -61,24 +77,25 @@ def recall(
 ) -> Recall:
     """Repeats sᵢ ← sgn(Σⱼ wᵢⱼ sⱼ + biasᵢ), with sgn(0) = +1, until each cue stops changing.
 
-    Under any other energy a unit takes the state of lower energy, a graded net relaxes to rest,
-    and a modern net repeats `retrieve` (Hopfield 1982 and 1984; Ramsauer et al. 2021).
+    Under any other energy a unit takes the state of lower energy, a graded net relaxes to a fixed
+    point, and a modern net repeats `retrieve` (Hopfield 1982 and 1984; Ramsauer et al. 2021).
 
     Args:
         net: From `store`, `from_weights`, `from_energy`, `dense`, `graded` or `modern`.
-        cues: ±1, or real numbers for a graded or modern net, with any batch axes before its shape.
+        cues: Initial states of shape (*batch, *shape): ±1, or real for a graded or modern net.
         update: `"sequential"` (the default) updates units 0 to N−1 asynchronously. `"random"`
             draws a new order for each sweep, shared by the batch. `"synchronous"` updates all
-            units at once, and is the only choice for a modern net.
-        max_sweeps: When to give up on a cue: by default 100, or 2,000 for a graded net.
-        key: Draws the random order.
+            units in parallel, and is the only choice for a modern net.
+        max_sweeps: The limit on sweeps: by default 100, or 2,000 for a graded net.
+        key: The random key that `update="random"` needs. The other orders are deterministic. They
+            accept a key, so that one call can serve all three, and it does not affect them.
         clamp: True for the units that are known and stay fixed; for all cues or for each.
         engine: `"auto"`, `"simd"`, `"blocked"` or `"scan"`; see `choose_engine`.
-        mesh: Devices to spread the cues over. The result is the same.
+        mesh: Devices to spread the cues over. It does not change the result.
 
     Returns:
-        For each cue, its last state, that state's energy, and how it ended. Under `jit` or `vmap`,
-        a cue that would have been refused ends as NaN.
+        A `Recall`, with each cue's final state, its energy, and how the dynamics ended. Under `jit`
+        or `vmap`, an invalid cue gives NaN.
 
     >>> from jnn.hopfield import store
     >>> out = recall(store([[1, -1, 1, -1, 1]]), [1, 1, 1, -1, 1])
@@ -111,10 +128,34 @@ def _recall(
         "converged": outcomes == CONVERGED,
         "cycled": outcomes == CYCLED,
     }
-    return Recall(**on_device(arrays), is_directed=net.couplings.is_directed)
+    return Recall(**_to_jax(arrays), is_directed=net.couplings.is_directed)
 
 
-_recall_traced = jax.jit(_recall, static_argnums=(4, 5))  # or `vmap` would copy at each step
+_recall_traced = jax.jit(_recall, static_argnums=(4, 5))  # else `vmap` copies at each step
+
+
+def _to_jax(arrays: dict[str, AnyArray]) -> dict[str, jax.Array]:
+    """`on_device` for the arrays of a result, which can take longer than a small net's recall.
+
+    A compiled identity converts them five times faster. It is compiled only for a shape that has
+    come often enough to repay that.
+    """
+    states = arrays["states"]
+    if isinstance(states, np.ndarray) and states.nbytes <= _SMALL_RESULT_BYTES:
+        calls = next(_call_counter(states.shape, arrays["sweeps"].shape))
+        if calls >= _CALLS_BEFORE_COMPILING:
+            return _identity(arrays)
+    return on_device(arrays)
+
+
+@lru_cache(64)
+def _call_counter(*shapes: tuple[int, ...]) -> Iterator[int]:
+    return itertools.count()
+
+
+@jax.jit
+def _identity(arrays: dict[str, jax.Array]) -> dict[str, jax.Array]:
+    return arrays
 
 
 def recall_plan(
@@ -122,14 +163,17 @@ def recall_plan(
 ) -> Plan:
     update = checked_update(net, update)
     max_sweeps = net.max_sweeps if max_sweeps is None else max_sweeps
-    if is_concrete(max_sweeps):
+    if not isinstance(max_sweeps, jax.core.Tracer):
         max_sweeps = max_sweeps.item() if isinstance(max_sweeps, jax.Array) else max_sweeps
         require_count("max_sweeps", max_sweeps, least=0)
         stops: AnyArray = np.array([min(max_sweeps, MAX_SWEEPS)], np.int32)
     else:
         stops = jnp.clip(max_sweeps, 0, MAX_SWEEPS).astype(jnp.int32)[None]
-    seed = noise.seed_of(key, 'update="random"') if update == "random" else None
-    return Plan(stops, update, seed=seed)
+    if update == "random":
+        return Plan(stops, update, seed=noise.seed_of(key, 'update="random"'))
+    if key is not None:
+        as_key(key, "recall")  # a loop over the update orders may pass one key to all of them
+    return Plan(stops, update)
 
 
 def checked_update(net: AnyNet, update: str | None) -> str:
@@ -144,10 +188,10 @@ def is_stable(net: AnyNet, states: ArrayLike) -> Bool[Array, "..."]:
 
     Args:
         net: Any net.
-        states: With any batch axes before the shape of one.
+        states: States of shape (*batch, *shape).
 
     Returns:
-        Booleans with the batch axes. They cannot be NaN, so under `jit` or `vmap` invalid input is
+        Booleans of shape (*batch). They cannot be NaN, so under `jit` or `vmap` invalid input is
         an error when the code runs on a CPU, and False on an accelerator.
 
     >>> from jnn.hopfield import store
@@ -195,20 +239,20 @@ def retrieve(
     *,
     mesh: Mesh | None = None,
 ) -> Float[Array, "*batch shape"]:
-    """The states after exactly `steps` updates ξ ← Σ softmax(β · similarity(x, ξ)) x.
+    """Applies exactly `steps` updates ξ ← Σ softmax(β · similarity(x, ξ)) x (Ramsauer et al. 2021).
 
-    For a graded net they are sequential sweeps. Unlike `recall`, it can be differentiated: for the
-    cues and for the net's parameters.
+    For a graded net, an update is a sequential sweep. Unlike `recall`, this is differentiable with
+    respect to the cues and the net's parameters.
 
     Args:
         net: From `modern` or `graded`.
-        cues: With any batch axes before the shape of a pattern.
+        cues: Real initial states, of shape (*batch, *shape).
         steps: The number of updates.
         clamp: As for `recall`. Units that are not clamped may hold NaN.
         mesh: As for `recall`.
 
     Returns:
-        float32, in the shape of the cues.
+        The final states, as float32 in the shape of the cues.
 
     >>> from jnn.hopfield import modern
     >>> retrieve(modern([[0.0], [8.0]], beta=1.0), [4.0]).tolist()
@@ -235,4 +279,4 @@ def _retrieve(net: RealValued, cues: Chains, steps: int, tile: int) -> AnyArray:
         found = jax.lax.scan(step, start, length=steps)[0]
         return jnp.where(net.is_state(start)[:, None], found, np.nan)
 
-    return over_tiles(of_tile, cues, tile) if len(cues.states) else cues.states
+    return map_tiles(of_tile, cues, tile) if len(cues.states) else cues.states

@@ -1,4 +1,4 @@
-"""What `sample` and `temper` record along the way, and when."""
+"""The measurements that `sample` and `temper` record along a run."""
 
 from collections.abc import Callable, Mapping, Sequence
 
@@ -7,9 +7,10 @@ import numpy as np
 from jax.tree_util import Partial
 from jaxtyping import PyTree
 
-from jnn.core.arrays import AnyArray, namespace
+from jnn.core.arrays import AnyArray
 from jnn.core.checks import is_concrete, require_choice, require_count
 from jnn.core.devices import on_device, on_host
+from jnn.hopfield.bits import spin_sum
 from jnn.hopfield.dynamics.energy import energy_of
 from jnn.hopfield.engines.plans import EngineResult
 from jnn.hopfield.exact import divide
@@ -25,7 +26,7 @@ _FROM_PACKED_STATES = ("energy", "magnetization")
 
 
 def recording_times(sweeps: int, burn_in: int, thin: int, records: bool = True) -> range:
-    """The counts of sweeps after which a record is taken."""
+    """The sweep numbers after which a measurement is recorded."""
     require_count("burn_in", burn_in, least=0)
     require_count("thin", thin)
     if records and burn_in + thin > sweeps:
@@ -36,33 +37,35 @@ def recording_times(sweeps: int, burn_in: int, thin: int, records: bool = True) 
 
 
 class Recorder:
-    """A user's `record`, checked."""
+    """Checks the `record` argument of `sample` or `temper`, and takes its measurements."""
 
     def __init__(self, net: Net, record: Observers) -> None:
         self.net = net
         self.observers, self.structure = jax.tree.flatten(record, is_leaf=callable)
         self.width = sum(_record_width(net, observer) for observer in self.observers)
-        """The numbers in one record of one chain."""
+        """The number of values that one chain records at one time."""
         self.takes_packed_states = all(
             observer in _FROM_PACKED_STATES for observer in self.observers
         )
 
     def observe(self, result: EngineResult) -> list[PyTree]:
-        """For each observer, arrays of shape (chains, stops, ...)."""
+        """For each observer, its measurements, of shape (chains, stops, ...)."""
         return [measure(self.net, observer, result) for observer in self.observers]
 
     def recorded(self, seen: list[PyTree], batch: Shape) -> PyTree:
+        """The measurements as JAX arrays, in the pytree structure of `record`."""
         seen = jax.tree.map(lambda a: on_device(a.reshape(batch + a.shape[1:])), seen)
         return jax.tree.unflatten(self.structure, seen)
 
 
 def measure(net: Net, observer: Observer, result: EngineResult) -> PyTree:
+    """One observer's measurements, of shape (chains, stops, ...)."""
     states = result.states
     if callable(observer):
         shaped = states.reshape(*states.shape[:2], *net.shape)
         return jax.tree.map(on_host, _map_over_states(_as_pytree(observer), shaped))
     if observer == "energy":
-        # The states serve only a derivative, so it takes no time to unpack them unless one is made.
+        # The states are needed only for a derivative, so they are unpacked only under tracing.
         states = states if is_concrete(net, states) else result.spins(net.size)
         return energy_of(net.couplings, states, result.scaled_energy)
     if observer == "magnetization":
@@ -72,10 +75,8 @@ def measure(net: Net, observer: Observer, result: EngineResult) -> PyTree:
 
 
 def mean_spin(words: AnyArray, size: int) -> AnyArray:
-    """Of packed states. The mean spin of `a ^ b` is the overlap of a and b."""
-    xp = namespace(words)
-    negative = xp.einsum("...w->...", xp.bitwise_count(words).astype(np.int32))
-    return divide((size - 2 * negative).astype(np.float32), size)
+    """The magnetization of packed states. For `a ^ b`, this is the overlap of a and b."""
+    return divide(spin_sum(words, size).astype(np.float32), size)
 
 
 def _record_width(net: Net, observer: Observer) -> int:

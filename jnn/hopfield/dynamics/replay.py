@@ -1,4 +1,4 @@
-"""Time sequences, through asymmetric couplings. They have no energy, so they are not a `Net`."""
+"""Sequence memory through asymmetric couplings, which have no energy and so are not a `Net`."""
 
 import math
 from functools import partial
@@ -23,18 +23,18 @@ from jnn.hopfield.states import checked_rows, pack_patterns
 def replay(
     patterns: ArrayLike, cues: ArrayLike, steps: int, rule: str = "hebb", cyclic: bool = True
 ) -> Float[Array, "*batch steps shape"]:
-    """The states after each synchronous update under w = (1/N) Σ ξᵘ⁺¹ξᵘᵀ (Amari 1972).
+    """Recalls a sequence by synchronous updates under w = (1/N) Σ ξᵘ⁺¹ξᵘᵀ (Amari 1972).
 
     Args:
-        patterns: ±1, of shape (P, *shape). Each leads to the next.
-        cues: ±1, with any batch axes before that shape.
+        patterns: ±1, of shape (P, *shape). They form the sequence, in order.
+        cues: ±1, of shape (*batch, *shape).
         steps: The number of updates.
-        rule: `"hebb"` or, for patterns that are alike, such as pictures, `"pseudo_inverse"`, which
+        rule: `"hebb"` or, for correlated patterns such as pictures, `"pseudo_inverse"`, which
             puts Ξ⁺ in place of Ξᵀ/N.
-        cyclic: Whether the last pattern leads to the first, and not to itself.
+        cyclic: If true, the last pattern leads back to the first. Otherwise it is a fixed point.
 
     Returns:
-        The batch axes, one for the steps, and the shape of a pattern.
+        The state after each update, of shape (*batch, steps, *shape).
 
     >>> frames = [[1, 1, 1, 1], [1, -1, 1, -1], [1, 1, -1, -1]]
     >>> replay(frames, frames[0], steps=3).astype(int).tolist() == frames[1:] + frames[:1]

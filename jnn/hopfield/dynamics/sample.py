@@ -1,4 +1,4 @@
-"""Sampling at a temperature, by Glauber dynamics."""
+"""Gibbs sampling at a finite temperature (Glauber dynamics)."""
 
 import math
 
@@ -26,12 +26,24 @@ from jnn.hopfield.states import Shape, as_rows, clamp_rows
 
 
 class Samples(Record):
-    """Where the chains of `sample` ended, and what was recorded on the way."""
+    """The result of `sample`: the final state of each Markov chain, and its measurements.
+
+    Attributes:
+        states: The final states, of shape (*batch, *shape).
+        energy: Their energies, of shape (*batch).
+        recorded: The measurements, in the structure of `record`, each of shape
+            (*batch, times, ...). None if nothing was recorded.
+
+    >>> from jnn.hopfield import store
+    >>> start = np.ones((3, 100))
+    >>> out = sample(store(start[:1]), start, key=jax.random.key(0), record={"m": "magnetization"})
+    >>> out.states.shape, out.energy.shape, out.recorded["m"].shape
+    ((3, 100), (3,), (3, 100))
+    """
 
     states: Float[Array, "*batch shape"]
     energy: Float[Array, " *batch"]
     recorded: PyTree
-    """What `record` asked for, each of shape (*batch, times, ...)."""
 
 
 @without_ambient_mesh
@@ -52,27 +64,27 @@ def sample(
 ) -> Samples:
     """Gibbs sampling: runs a chain from each state, with P(sᵢ = +1) = 1/(1 + exp(−2hᵢ/T)).
 
-    Sequential and random updates tend to the Boltzmann distribution, exp(−E/T)/Z (Glauber 1963).
-    Synchronous ones are Little's model, which has another.
+    Here hᵢ is the local field. Asynchronous updates converge to the Boltzmann distribution,
+    exp(−E/T)/Z (Glauber 1963). Synchronous updates are Little's model (1974), which does not.
 
     Args:
-        net: Any net of ±1 units.
-        states: ±1, with any batch axes before the shape of one.
-        key: Draws the noise, which is each chain's own, and a random order.
+        net: A net of ±1 units.
+        states: Initial states, ±1, of shape (*batch, *shape).
+        key: The random key for each chain's independent noise, and for a random update order.
         temperature: One number, or an array that broadcasts against the batch axes of `states`.
-        sweeps: In all, the burn-in included.
-        update: As for `recall`.
-        clamp: As for `recall`.
-        record: `"overlaps"`, `"energy"`, `"magnetization"`, a JAX function of one state, or a dict
-            or tuple of these. It is taken after sweeps `burn_in + thin`, `burn_in + 2 * thin`
-            and so on.
-        burn_in: Sweeps before the first that may be recorded.
-        thin: Sweeps from one record to the next.
+        sweeps: The total number of sweeps, including the burn-in.
+        update: The update order, as for `recall`.
+        clamp: True for the units that stay fixed; for all chains or for each.
+        record: What to measure: `"overlaps"`, `"energy"`, `"magnetization"`, a JAX function of one
+            state, or a dict or tuple of these. Measurements follow sweeps `burn_in + thin`,
+            `burn_in + 2 * thin` and so on.
+        burn_in: The number of initial sweeps without measurements.
+        thin: The number of sweeps between measurements.
         engine: As for `recall`.
-        mesh: Devices to spread the chains over. The result is the same.
+        mesh: Devices to spread the chains over. It does not change the result.
 
     Returns:
-        The last states, their energies, and the records.
+        A `Samples`, with the final states, their energies, and the measurements.
 
     >>> from jnn.hopfield import store
     >>> patterns = np.ones((1, 100))
@@ -84,10 +96,8 @@ def sample(
     require_binary(net, "sample")
     update, seed = checked_update(net, update), noise.seed_of(key, "sample")
     require_sweeps(sweeps, least=0)
-    times, recorder = (
-        recording_times(sweeps, burn_in, thin, record is not None),
-        Recorder(net, record),
-    )
+    times = recording_times(sweeps, burn_in, thin, record is not None)
+    recorder = Recorder(net, record)
     chains, batch = _chains(net, states, temperature, clamp)
     mesh, recorded, first_sweep = flat_mesh(mesh), None, 0
     if recorder.observers:
@@ -137,7 +147,7 @@ def _chains(
     rows = xp.broadcast_to(rows.reshape(*given, net.size), (*batch, net.size)).reshape(-1, net.size)
     temperatures = xp.broadcast_to(temperature, batch).ravel()
     return Chains(
-        rows if is_concrete(temperature) else rows + 0 * temperatures[:, None],  # NaN spreads
+        rows if is_concrete(temperature) else rows + 0 * temperatures[:, None],  # keeps NaN
         None if clamp is None else clamp_rows(clamp, batch, net.shape),
         np.arange(math.prod(batch), dtype=np.uint32),
         temperatures,

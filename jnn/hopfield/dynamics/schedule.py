@@ -1,11 +1,11 @@
 """The default schedule of `anneal`, from the energy gaps of a few local minima.
 
-A flip that costs ΔE is made with probability exp(−ΔE/T). It is easy above T = ΔE/3 and all but
-frozen below ΔE/15, so each gap asks for sweeps between those two temperatures. A penalty on a
-constraint shows in the gaps of local minima, though the fields of random states hide it.
+A flip that costs ΔE is accepted with probability exp(−ΔE/T). It is frequent above T = ΔE/3 and
+nearly frozen below ΔE/15, so each gap contributes sweeps between those two temperatures. Gaps are
+measured in local minima because the fields of random states hide the penalties of constraints.
 
-The pilot has no noise, and what follows it is in whole numbers that index tables. NumPy and each
-device round a power or a logarithm in their own way, and a chain would soon show the difference.
+The pilot run is deterministic, and everything after it uses integers that index tables. NumPy and
+each device round powers and logarithms differently, and the chains would soon diverge.
 """
 
 from types import ModuleType
@@ -21,30 +21,30 @@ from jnn.hopfield.engines.plans import Chains, Plan
 from jnn.hopfield.nets.base import Couplings
 
 PROBES = 8
-"""The chains of the pilot."""
+"""The number of chains in the pilot run."""
 _MAX_PILOT_SWEEPS = 12
 _QUANTILES = 256
 _HOT_SWEEPS, _MIN_SWEEPS_PER_HOT_SWEEP = 60, 6
 _TIE = np.float32(2**-14)
-"""A field below this share of its unit's largest is taken for a rounded zero."""
+"""A field below this fraction of its unit's largest field is treated as zero."""
 
 # Gaps and temperatures lie on a logarithmic scale of whole steps, and are counted in bins.
 _OCTAVE, _BIN = 1024, 256
 _OCTAVE_TABLE = np.exp2(np.arange(_OCTAVE) / _OCTAVE).astype(np.float32)
 _BINS = np.arange(-130 * _OCTAVE // _BIN, 130 * _OCTAVE // _BIN, dtype=np.int32)
 
-# The sweeps that a gap asks for at each ratio ΔE/T follow a gamma distribution with its mode at 7.
+# A gap's sweeps are distributed over the ratio ΔE/T as a gamma density with its mode at 7.
 _BINS_BELOW = np.arange(2, 20, dtype=np.int32)
 _RATIOS = np.exp2(_BINS_BELOW * _BIN / _OCTAVE) / 7
 _KERNEL = np.round(200 * (_RATIOS * np.exp(1 - _RATIOS)) ** 8).astype(np.int32)
-# Bins count by the root of their gaps, so that a few units on a scale of their own get sweeps too.
+# A bin's weight is the square root of its count, so that rare energy scales also get sweeps.
 _ROOTS = np.round(16 * np.sqrt(np.arange(_QUANTILES + 1))).astype(np.int32)
 
 
 def pilot_schedule(
     net: Couplings, probes: Chains, sweeps: int, engine: str
 ) -> Float[AnyArray, " sweeps"]:
-    """Takes the probes down towards local minima, and spreads the sweeps over their gaps."""
+    """Quenches the probes, and distributes the sweeps according to their energy gaps."""
     stop = np.array([np.clip(sweeps // 10, 2, _MAX_PILOT_SWEEPS)], np.int32)
     minima = advance(net, Plan(stop, "grouped", wants_energy=False), probes, engine).states[:, 0]
     report = Plan(NO_SWEEPS, None, wants_energy=False, wants_fields=True)
@@ -60,7 +60,7 @@ def pilot_schedule(
 
 
 def _quantiles(xp: ModuleType, sizes: Float[AnyArray, "probes units"]) -> AnyArray:
-    """From the largest down, leaving out ties, and flips that the energy forbids."""
+    """Quantiles of the fields' sizes, in falling order, without zeros and infinities."""
     sizes = xp.where(xp.isfinite(sizes) & (sizes > 1e-30), sizes, 0)
     ordered = xp.sort(xp.where(sizes > _TIE * sizes.max(0, keepdims=True), sizes, 0).ravel())
     count = (ordered > 0).sum().astype(np.float32)
@@ -69,7 +69,7 @@ def _quantiles(xp: ModuleType, sizes: Float[AnyArray, "probes units"]) -> AnyArr
 
 
 def _sweep_density(xp: ModuleType, gaps: Int[AnyArray, " quantiles"]) -> AnyArray:
-    """In proportion, the sweeps to make at the temperatures of each bin."""
+    """The relative number of sweeps for each bin of temperatures."""
     edges = _BIN * np.arange(_BINS[0], _BINS[-1] + _BINS_BELOW[-1] + 2) - _BIN // 2
     counts = xp.diff(xp.searchsorted(xp.sort(gaps), edges))
     above = np.arange(len(_BINS))[:, None] + _BINS_BELOW[None]
@@ -77,9 +77,9 @@ def _sweep_density(xp: ModuleType, gaps: Int[AnyArray, " quantiles"]) -> AnyArra
 
 
 def _add_hot_start(xp: ModuleType, shares: AnyArray, gaps: AnyArray, sweeps: int) -> AnyArray:
-    """Adds a quick descent from above the largest gap to below the median.
+    """Adds a few sweeps that cool from above the largest gap to below the median gap.
 
-    A few heavy units, such as a knapsack's top slack bits, would else keep their random start.
+    Otherwise strongly coupled units, such as a knapsack's top slack bits, keep their random start.
     """
     top, middle, steps = gaps[0] + _OCTAVE, gaps[_QUANTILES // 2] - _OCTAVE, _BIN * _BINS
     is_hot = (middle <= steps) & (steps <= top)
@@ -88,7 +88,7 @@ def _add_hot_start(xp: ModuleType, shares: AnyArray, gaps: AnyArray, sweeps: int
 
 
 def _allocate_sweeps(xp: ModuleType, shares: Int[AnyArray, " bins"], sweeps: int) -> AnyArray:
-    """Falling steps, evenly spaced within each bin, and as many in it as its share."""
+    """The falling log-temperatures of the sweeps, evenly spaced within each bin."""
     ends = _BIN * shares.cumsum(dtype=np.int32)
     remaining = ((np.arange(sweeps, 0, -1) - 0.5) / sweeps).astype(np.float32)
     places = (remaining * ends[-1].astype(np.float32)).astype(np.int32)

@@ -15,7 +15,6 @@ from jnn.core.pytrees import Record, static
 from jnn.core.sharding import flat_mesh, without_ambient_mesh
 from jnn.core.tables import ShownAsTable, Table
 from jnn.hopfield import noise
-from jnn.hopfield.dynamics.anneal import random_states
 from jnn.hopfield.dynamics.chains import checked_temperatures, run_chains
 from jnn.hopfield.dynamics.energy import energy_of, require_valid
 from jnn.hopfield.dynamics.equilibration import Equilibration, Series, check_equilibration
@@ -26,21 +25,39 @@ from jnn.hopfield.engines.choice import advance
 from jnn.hopfield.engines.plans import EngineResult, Swaps
 from jnn.hopfield.exact import divide
 from jnn.hopfield.nets.base import Net, require_binary, require_energy
-from jnn.hopfield.states import Shape, checked_rows
+from jnn.hopfield.states import Shape, checked_rows, random_states
 
 
 class Tempered(ShownAsTable, Record):
-    """The result of `temper`. Arrays go by temperature, whichever state was there at the time."""
+    """The result of `temper`. Arrays are indexed by temperature, and not by walker.
+
+    Attributes:
+        states: The final states, of shape (replicas, temperatures, *shape).
+        energy: Their energies, of shape (replicas, temperatures).
+        recorded: The measurements, in the structure of `record`, each of shape
+            (replicas, temperatures, times, ...).
+        temperatures: The temperature ladder.
+        swap_rates: The acceptance rate of swaps between each temperature and the next, after the
+            burn-in. Shape (replicas, temperatures − 1).
+        round_trips: How often a walker reached the first temperature from the last, after the
+            burn-in. Shape (replicas,).
+        series: The time series of the energy, the magnetization and the replica overlap, from which
+            `observables` and `equilibration` are computed.
+        units: N, the number of spins.
+        thin: The number of sweeps between measurements.
+
+    >>> from jnn.hopfield import lattice
+    >>> out = temper(lattice((4, 4)), [1, 2, 3], key=jax.random.key(0), sweeps=100)
+    >>> out.series.energy.shape, out.series.replica_overlap.shape, out.round_trips.shape
+    ((2, 3, 100), (1, 3, 100), (2,))
+    """
 
     states: Float[Array, "replicas temperatures *shape"]
     energy: Float[Array, "replicas temperatures"]
     recorded: PyTree
-    """What `record` asked for, each of shape (replicas, temperatures, times, ...)."""
     temperatures: Float[Array, " temperatures"]
     swap_rates: Float[Array, "replicas temperatures-1"]
-    """After the burn-in, the share of swaps with the next temperature that were accepted."""
     round_trips: Int[Array, " replicas"]
-    """After the burn-in, how often a state reached the first temperature from the last."""
     series: Series
     units: int = static()
     thin: int = static()
@@ -51,7 +68,7 @@ class Tempered(ShownAsTable, Record):
         return bool(self.equilibration())
 
     def equilibration(self) -> Equilibration:
-        """Looks for too few independent samples or round trips, frozen states, and drift."""
+        """Checks the effective sample size and round trips, and looks for freezing and drift."""
         if not self._is_one_run():
             raise ValueError(
                 "equilibration is judged outside jit, for one run; take one from a stack with "
@@ -96,28 +113,30 @@ def temper(
     engine: str = "auto",
     mesh: Mesh | None = None,
 ) -> Tempered:
-    """Samples exp(−E/T)/Z at many temperatures, between which the chains swap their states.
+    """Parallel tempering: samples exp(−E/T)/Z at many temperatures (Hukushima and Nemoto 1996).
 
-    After each Glauber sweep, every other pair of neighbouring temperatures swaps with probability
-    min(1, exp((1/T − 1/T′)(E − E′))), and after the next sweep the remaining pairs. A state thus
-    escapes a cold valley by way of the hot end (Hukushima and Nemoto 1996).
+    After each Glauber sweep, neighbouring temperatures swap their states with probability
+    min(1, exp((1/T − 1/T′)(E − E′))), alternating between the even and the odd pairs. A state can
+    thus leave a local minimum by way of the high temperatures.
 
     Args:
-        net: Any net of ±1 units.
-        temperatures: Above 0, rising or falling. By default `ladder(net)`.
-        key: Draws the random starts and the noise.
-        sweeps: In all, the burn-in included.
-        replicas: Independent ladders. Overlaps and the test of equilibration need at least 2.
-        burn_in: Sweeps before the first that may be recorded.
-        thin: Sweeps from one record to the next.
-        record: As for `sample`.
-        states: To start from: one, one for each temperature, or a last run's. By default random.
+        net: A net of ±1 units.
+        temperatures: Positive temperatures in rising or falling order; by default `ladder(net)`.
+        key: The random key for the initial states and the thermal noise.
+        sweeps: The total number of sweeps, including the burn-in.
+        replicas: The number of independent copies of the ladder. Replica overlaps and the
+            equilibration test need at least 2.
+        burn_in: The number of initial sweeps without measurements.
+        thin: The number of sweeps between measurements.
+        record: What to measure, as for `sample`.
+        states: Initial states that broadcast to (replicas, temperatures, *shape), such as those of
+            an earlier run. By default they are random.
         engine: As for `recall`.
-        mesh: Devices to spread the replicas over. The result is the same.
+        mesh: Devices to spread the replicas over. It does not change the result.
 
     Returns:
-        The last states, the records and the swap rates. It prints as a report on equilibration,
-        and `observables` takes thermal averages from it.
+        A `Tempered`, with the final states, the measurements and the swap rates. It prints as a
+        report on equilibration, and `observables` computes thermal averages from it.
 
     >>> from jnn.hopfield import lattice
     >>> glass = lattice((4, 4), "bimodal", key=jax.random.key(0))
@@ -152,22 +171,23 @@ def temper(
         return (result.last_states(net.size), result.swaps), seen
 
     states = _initial_states(net, states, key, batch)
-    states = states if is_concrete(temperatures) else states + 0 * temperatures.sum()  # NaN spreads
+    states = states if is_concrete(temperatures) else states + 0 * temperatures.sum()  # keeps NaN
     warm = until(burn_in, states, 0)
     stops = np.arange(times.start, times.stop, times.step, dtype=np.int32)
     packs = recorder.takes_packed_states
     plan, chains = tempering_plan(
         stops, seed, warm.states[:, 0], temperatures, burn_in, packs_states=packs
     )
-    # A state that was last hot during the burn-in still completes its trip.
-    chains = chains._replace(swaps=chains.swaps._replace(from_last=warm.swaps.from_last))  # type: ignore[union-attr]
+    # The counts restart after the burn-in, but a round trip that began during it still counts.
+    zeros = np.zeros(len(states), np.int32)
+    chains = chains._replace(swaps=Swaps(zeros, warm.swap_counts().from_last, zeros))
     (states, swaps), (series, seen) = run_chains(
         net.couplings, plan, chains, engine, mesh, observe, (chains.states, chains.swaps)
     )
     end = until(sweeps, states, times[-1], swaps)
     require_valid(net, "states", np.ones(net.size), (), end)
 
-    accepted, _, trips = (counts.reshape(batch) for counts in end.swaps)  # type: ignore[union-attr]
+    accepted, _, trips = (counts.reshape(batch) for counts in end.swap_counts())
     rates = _swap_rates(accepted, burn_in, sweeps) + end.nan_flags().reshape(batch)[:, 1:]
     energy = energy_of(net.couplings, end.states[:, 0], end.scaled_energy[:, 0])
     arrays = {
@@ -183,7 +203,7 @@ def temper(
 
 
 def checked_ladder(temperatures: ArrayLike) -> AnyArray:
-    """As float32. Under tracing, one that is not above 0 becomes NaN."""
+    """The temperatures as float32. Under tracing, one that is not positive becomes NaN."""
     temperatures = checked_temperatures("temperatures", temperatures)
     if temperatures.ndim != 1 or not temperatures.size:
         raise ValueError(
@@ -211,11 +231,11 @@ def _initial_states(net: Net, states: ArrayLike | None, key: jax.Array, batch: S
             f"not {given} of them"
         ) from error
     rows = rows.reshape(-1, net.size)
-    return rows if is_concrete(rows) else rows + 0 * rows.sum()  # NaN spreads
+    return rows if is_concrete(rows) else rows + 0 * rows.sum()  # keeps NaN
 
 
 def _series(net: Net, result: EngineResult, batch: Shape) -> Series:
-    """Each of shape (chains, stops)."""
+    """The energy, magnetization and replica overlap, each of shape (chains, stops)."""
     words = result.words()
     pairs = words[: batch[0] // 2 * 2 * batch[1]].reshape(-1, 2, batch[1], *words.shape[1:])
     overlap = mean_spin(pairs[:, 0] ^ pairs[:, 1], net.size).reshape(-1, words.shape[1])
@@ -224,7 +244,7 @@ def _series(net: Net, result: EngineResult, batch: Shape) -> Series:
 
 
 def _swap_rates(accepted: AnyArray, burn_in: int, sweeps: int) -> AnyArray:
-    """NaN for a pair that was offered no swap."""
+    """Accepted over proposed swaps; NaN for a pair to which none was proposed."""
     parity = np.arange(accepted.shape[1] - 1) % 2
     offered = ((sweeps + 1 - parity) // 2 - (burn_in + 1 - parity) // 2).astype(np.float32)
     return divide(accepted[:, :-1].astype(np.float32), np.where(offered, offered, np.nan)[None])

@@ -14,14 +14,26 @@ _ONE_SIGMA, _INTERVAL = 0.6827, 0.95
 
 
 class TimeToSolution(NamedTuple):
-    """What `time_to_solution` gives. If no run succeeded, only `low` of the times is finite."""
+    """The result of `time_to_solution`. If no run succeeded, `low` is the only finite time.
+
+    Attributes:
+        time: The estimated time to solution.
+        error: Half the width of the 68% confidence interval. With many successes, this is the
+            standard error.
+        low: The lower end of the 95% confidence interval.
+        high: The upper end of that interval.
+        successes: The number of runs that reached the target.
+        runs: The total number of runs.
+
+    >>> found = time_to_solution([-4] * 100, target=-5)
+    >>> found.successes, found.time, round(found.low)
+    (0, inf, 125)
+    """
 
     time: float
     error: float
-    """Half the width of the 68% interval: a standard error, given many successes."""
     low: float
     high: float
-    """With `low`, the 95% interval."""
     successes: int
     runs: int
 
@@ -40,21 +52,21 @@ def time_to_solution(
     confidence: float = 0.99,
     tolerance: float | None = None,
 ) -> TimeToSolution:
-    """t · ln(1 − confidence)/ln(1 − p), for runs of length t of which a share p reach a target.
+    """The time to solution, t · ln(1 − confidence)/ln(1 − p) (Rønnow et al. 2014).
 
-    It is how long to keep restarting, and at least one run (Rønnow et al. 2014). The intervals
-    are Clopper and Pearson's for p.
+    This is how long independent runs of length t, each with a success probability p, must be
+    repeated. It is at least one run. The confidence intervals are Clopper–Pearson intervals for p.
 
     Args:
-        energies: What each independent run found, by any solver.
+        energies: The energy that each independent run of any solver found, of shape (runs,).
         target: A run succeeds if its energy is at most this. For a cut, give minus its weight.
-        time: Of one run, in the unit that the result is to have.
-        confidence: The wanted chance of at least one success.
-        tolerance: How far above the target still counts. It must be given if a run misses the
-            target by no more than rounding could explain.
+        time: The duration t of one run. The result has the same unit.
+        confidence: The required probability of at least one success.
+        tolerance: How far above the target an energy still counts as a success. It is required if
+            a run misses the target by so little that rounding could explain it.
 
     Returns:
-        The `time`, its `error`, the interval from `low` to `high`, and the count of `successes`.
+        A `TimeToSolution`, with the estimate and its confidence interval.
 
     >>> print(time_to_solution([-5] * 50 + [-4] * 50, target=-5, time=2.0))
     13.3 ± 2.1 (50 of 100 runs succeeded)

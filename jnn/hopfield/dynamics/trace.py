@@ -1,4 +1,4 @@
-"""One recall, change by change."""
+"""The trajectory of one recall, flip by flip."""
 
 import dataclasses
 import itertools
@@ -22,14 +22,27 @@ _STATES_PER_CALL = 64  # one size, so that traces of any length share a compilat
 
 
 class Trace(Record):
-    """The cue, then the state after each change."""
+    """The result of `trace`: the cue, and then the state after each change, as NumPy arrays.
+
+    Attributes:
+        states: The trajectory, of shape (steps, *shape).
+        energy: The energy of each state, of shape (steps,).
+        units: The flat index of the unit that flipped at each step. It is −1 for the cue, and where
+            a step is a whole sweep.
+        changes: The number of changes before each state: 0, 1, 2, … unless `most` thinned them.
+        converged: Whether the trajectory ended at a fixed point.
+        cycled: Whether it ended in a limit cycle.
+
+    >>> from jnn.hopfield import store
+    >>> steps = trace(store([[1, -1, 1, -1]]), [1, 1, 1, -1])
+    >>> steps.states.shape, steps.energy.tolist(), steps.converged
+    ((2, 4), [0.0, -1.5], True)
+    """
 
     states: Float[np.ndarray, "steps *shape"]
     energy: Float[np.ndarray, " steps"]
     units: Int[np.ndarray, " steps"]
-    """The flat index of the unit that flipped; −1 for the cue and for a whole sweep."""
     changes: Int[np.ndarray, " steps"]
-    """How many changes led to each state: 0, 1, 2, … unless `most` thinned them."""
     converged: bool
     cycled: bool
 
@@ -43,19 +56,19 @@ def trace(
     clamp: ArrayLike | None = None,
     most: int | None = None,
 ) -> Trace:
-    """Every step of `recall` on one cue. Its length depends on the cue, so it is not for `jit`.
+    """Records every step of `recall` on one cue. Its length varies, so it cannot run under `jit`.
 
     Args:
         net: Any net.
-        cue: One state. It and the next four are as for `recall`.
-        update: The order of updates.
-        max_sweeps: When to give up.
-        key: Draws a random order.
+        cue: One initial state, of shape `net.shape`.
+        update: The update order, as for `recall`.
+        max_sweeps: The limit on sweeps, as for `recall`.
+        key: The random key for `update="random"`, as for `recall`.
         clamp: True for the units that stay fixed.
-        most: Keep only so many steps, evenly spaced from the first to the last.
+        most: The largest number of steps to keep, evenly spaced from the first to the last.
 
     Returns:
-        The cue and the state after each flip, with their energies. For synchronous updates and
+        A `Trace`, with the cue and the state after each flip. For synchronous updates and for
         real-valued units, a step is a whole sweep.
 
     >>> from jnn.hopfield import store

@@ -1,4 +1,4 @@
-"""Changing the weights of a net after it has learned."""
+"""Changing the weights of a trained net: Hebbian unlearning, and dilution."""
 
 import dataclasses
 
@@ -11,7 +11,6 @@ from jnn.core.checks import as_key, require_count, require_fraction, require_pos
 from jnn.core.devices import matmul
 from jnn.hopfield import noise
 from jnn.hopfield.bits import ceil_div
-from jnn.hopfield.dynamics.anneal import random_states
 from jnn.hopfield.engines.choice import advance
 from jnn.hopfield.engines.plans import Chains, Plan
 from jnn.hopfield.nets.base import (
@@ -25,24 +24,27 @@ from jnn.hopfield.nets.base import (
 )
 from jnn.hopfield.nets.from_weights import checked_matrix
 from jnn.hopfield.nets.matrix import Matrix
+from jnn.hopfield.states import random_states
 from jnn.hopfield.types import Scalar
 
 _BATCH_SIZE = 16
 
 
 def unlearn(net: Net, *, key: jax.Array, dreams: int | None = None, rate: float = 0.01) -> Net:
-    """w ← w − rate · ssᵀ/N for attractors s that random states fall into, sixteen at a time.
+    """Hebbian unlearning: w ← w − rate · ssᵀ/N, for attractors s reached from random states.
 
-    That weakens spurious attractors most (Hopfield, Feinstein and Palmer 1983).
+    This weakens spurious attractors more than stored ones (Hopfield, Feinstein and Palmer 1983).
+    The weights are updated after each batch of 16 attractors.
 
     Args:
-        net: Any net that has weights.
-        key: Draws the random states.
-        dreams: How many; by default 0.6 P/rate. Many more than that erase the patterns too.
-        rate: As above.
+        net: A net of ±1 units that has weights.
+        key: The random key for the initial states.
+        dreams: The number of attractors to unlearn; by default 0.6 P/rate. Many more than that
+            erase the patterns too.
+        rate: The unlearning rate.
 
     Returns:
-        A net with the new N×N weights.
+        A `Net` with the new N×N weights.
 
     >>> from jnn.hopfield import store
     >>> unlearn(store([[1, -1, 1, 1]]), key=jax.random.key(0), dreams=2)
@@ -82,15 +84,15 @@ def _unlearn(start: Matrix, seed: jax.Array, dreams: int, rate: float) -> Matrix
 
 
 def dilute(net: Net, share: Scalar, *, key: jax.Array) -> Net:
-    """Cuts each pair's weight, both ways, with probability `share` (Sompolinsky 1986).
+    """Symmetric dilution: removes each pair's weight with probability `share` (Sompolinsky 1986).
 
     Args:
-        net: Any net that has weights.
-        share: From 0 to 1.
-        key: Chooses the pairs.
+        net: A net of ±1 units that has weights.
+        share: The probability, from 0 to 1.
+        key: The random key that chooses the pairs.
 
     Returns:
-        A net with the weights that are left.
+        A `Net` with the remaining weights.
 
     >>> from jnn.hopfield import store
     >>> weights(dilute(store([[1, -1]]), 1.0, key=jax.random.key(0))).tolist()

@@ -5,11 +5,11 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
 from jnn.core.devices import Tuning
-from jnn.hopfield.bits import WORD, ceil_div
+from jnn.core.loops import map_tiles
+from jnn.hopfield.bits import WORD
 from jnn.hopfield.engines import loops
 from jnn.hopfield.engines.plans import Chains, EngineResult, Plan
 from jnn.hopfield.nets.base import Block, Couplings, Energy, Pairwise, RealValued
@@ -22,18 +22,7 @@ def serves(net: Energy) -> bool:
 
 def advance(net: Energy, plan: Plan, chains: Chains, tuning: Tuning) -> EngineResult:
     sweeps = _sweeps_for(net, plan, tuning)
-    return over_tiles(partial(loops.advance, sweeps, net, plan), chains, tuning.tile_chains)
-
-
-def over_tiles(function: Any, rows: Any, most: int) -> Any:
-    """`function` of all the rows, which it is given in the fewest equal tiles of at most `most`."""
-    count = len(jax.tree.leaves(rows)[0])
-    if count <= most:
-        return function(rows)
-    tiles = ceil_div(count, most)
-    places = np.minimum(np.arange(tiles * ceil_div(count, tiles)), count - 1).reshape(tiles, -1)
-    results = lax.map(function, jax.tree.map(lambda array: array[places], rows))
-    return jax.tree.map(lambda a: a.reshape(places.size, *a.shape[2:])[:count], results)
+    return map_tiles(partial(loops.advance, sweeps, net, plan), chains, tuning.tile_chains)
 
 
 @singledispatch

@@ -21,7 +21,16 @@ ENGINES = ("simd", "blocked", "scan")
 
 
 class EngineChoice(NamedTuple):
-    """What `choose_engine` gives."""
+    """The result of `choose_engine`.
+
+    Attributes:
+        name: `"simd"`, `"blocked"` or `"scan"`.
+        reason: Why that engine is used.
+
+    >>> from jnn.hopfield import store
+    >>> choose_engine(store([[1, -1]]), "scan")
+    EngineChoice(name='scan', reason='it was asked for')
+    """
 
     name: str
     reason: str
@@ -35,7 +44,7 @@ def choose_engine(net: AnyNet, engine: str = "auto") -> EngineChoice:
         engine: `"auto"`, or the name of one, which is refused if it cannot serve the net.
 
     Returns:
-        The engine's `name`, and the `reason` for it.
+        An `EngineChoice`, with the engine's `name` and the `reason` for it.
 
     >>> from jnn.hopfield import modern
     >>> choose_engine(modern([[0.0, 1.0], [2.0, 3.0]]))
@@ -99,7 +108,7 @@ def advance(
 
 @partial(jax.jit, static_argnums=(2, 3, 4))
 def _advance_ladders(shared: tuple[Couplings, Plan], rows: Chains, *options: Any) -> EngineResult:
-    """With a ladder in each row, so that none is split between devices or threads."""
+    """Each row is a whole ladder, so that none is split between devices or threads."""
     return replica_exchange.by_ladder(
         _advance(shared, replica_exchange.by_chain(rows), *options), shared[1].rungs
     )

@@ -22,7 +22,7 @@ class ExchangeState(NamedTuple):
 def exchange_replicas(
     net: Couplings, plan: Plan, chains: Chains, sweep: jax.Array, states: States, swaps: Swaps
 ) -> tuple[States, ExchangeState]:
-    """The states after every other rung has offered the next a swap. `sweep` has shape (1,)."""
+    """Proposes swaps between the even or the odd pairs of rungs. `sweep` has shape (1,)."""
     rows = np.arange(len(states), dtype=np.int32)
     rung = rows % plan.rungs
     is_first, is_last = rung == 0, rung == plan.rungs - 1
@@ -46,9 +46,10 @@ def exchange_replicas(
 
 
 def by_ladder[T: (Chains, EngineResult)](chains: T, rungs: int) -> T:
-    """Arrays with a row for each chain, as (ladders, rungs, ...)."""
+    """Reshapes arrays from (chains, ...) to (ladders, rungs, ...)."""
     return jax.tree.map(lambda a: a.reshape(len(a) // rungs, rungs, *a.shape[1:]), chains)
 
 
 def by_chain[T: (Chains, EngineResult)](ladders: T) -> T:
+    """The inverse of `by_ladder`."""
     return jax.tree.map(lambda a: a.reshape(a.shape[0] * a.shape[1], *a.shape[2:]), ladders)

@@ -1,4 +1,4 @@
-"""What every net is: an energy and, if its units are ±1, the local field of a unit."""
+"""The interfaces of a net: an energy and, for ±1 units, the local field of a unit."""
 
 import dataclasses
 import math
@@ -26,14 +26,16 @@ Rule = str | Callable[..., MatrixLike | tuple[MatrixLike, ArrayLike]]
 States = Float[Array, "... units"]
 Units = Int[Array, " block"]
 
+_NO_WEIGHTS = "only graded nets and nets of ±1 units have weights and biases"
+
 
 class Energy(Record, ABC):
-    """A function of flat states, with any batch axes. This is all that an engine sees of a net."""
+    """An energy function of flat states with any batch axes. This is all that an engine sees."""
 
     nan_flag: NanFlag = dataclasses.field(default=None, kw_only=True)
-    """Of a net that was made under `jit` or `vmap`: NaN if its input was invalid, or else 0."""
+    """For a net that was made under `jit` or `vmap`: NaN if its input was invalid, or else 0."""
     is_directed = False
-    """If so, the weights may be any matrix, and `scaled_energy` is no energy of the dynamics."""
+    """Whether the weights may be asymmetric, so that the energy is not a Lyapunov function."""
 
     @classmethod
     def migrate(cls, fields: Fields) -> Fields:
@@ -48,37 +50,49 @@ class Energy(Record, ABC):
 
     @property
     def has_energy(self) -> bool:
-        """False if its updates descend no energy. Results then hold NaN in place of one."""
+        """Whether the dynamics has a Lyapunov function. If not, results give NaN for the energy."""
         return not self.is_directed
 
     @property
     @abstractmethod
     def sweep_cost(self) -> int:
-        """Roughly, the multiplications in a sweep of one state."""
+        """The approximate number of multiplications in one sweep of one state."""
 
     @abstractmethod
     def scaled_energy(self, states: States) -> Float[Array, "... 2"]:
-        """As a pair from `pair_sum`, so that close energies can be told apart."""
+        """The energy times `energy_scale`, as two float32 terms that sum to it with 48 bits."""
 
     @abstractmethod
-    def is_state(self, states: States) -> Bool[Array, "..."]: ...
+    def is_state(self, states: States) -> Bool[Array, "..."]:
+        """Whether each row holds only values that the units can take."""
 
-    @abstractmethod
-    def is_unchanged(self, old: States, new: States) -> Bool[Array, "..."]: ...
+    def is_unchanged(self, old: States, new: States) -> Bool[Array, "..."]:
+        """The test for convergence.
+
+        Args:
+            old: The states before a sweep, of shape (chains, N).
+            new: The states after it.
+
+        Returns:
+            For each chain, whether it is at a fixed point.
+        """
+        return (old == new).all(-1)
 
     def weights(self) -> Float[Array, "units units"]:
-        raise ValueError("this net couples more than pairs of units, so it has no weights")
+        """The weight matrix; see `hopfield.weights`."""
+        raise TypeError(_NO_WEIGHTS)
 
     def biases(self) -> Float[Array, " units"]:
-        raise NotImplementedError
+        """The bias of each unit; see `hopfield.biases`."""
+        raise TypeError(_NO_WEIGHTS)
 
     def pad_patterns(self, count: int) -> Self:
-        """The same net in arrays sized for so many patterns, so that loads share a compilation."""
+        """The same net in arrays padded to `count` patterns, so that loads share a compilation."""
         return self
 
 
 class Block(NamedTuple):
-    """Some units, and the parameters that their fields need."""
+    """The indices of some units, and the parameters that their local fields need."""
 
     units: Units
     data: PyTree
@@ -108,19 +122,23 @@ class Couplings(Energy):
 
     @property
     def groups(self) -> Int[Array, "groups width"] | None:
-        """If known, every unit once, in rows without weights among them, padded past the last."""
+        """The colour classes of the graph, if known: rows of units with no weights among them.
+
+        Every unit appears once. Rows are padded with indices from N up.
+        """
         return None
 
     def summarize(self, states: States) -> jax.Array:
+        """The summary of each state, from which local fields are computed."""
         return states
 
     def block(self, units: Units) -> Block:
-        """Units past the last are padding: their fields mean nothing, and they never change."""
+        """Gathers the parameters of `units`. Indices from N up are padding, and never change."""
         return Block(units, None)
 
     @abstractmethod
     def local_fields(self, block: Block, summary: jax.Array, own: jax.Array) -> jax.Array:
-        """Of the block's units, whose own states are `own`: (..., block)."""
+        """The scaled local fields of a block, whose states are `own`. Shape (..., block)."""
 
     def updated(self, block: Block, summary: jax.Array, change: jax.Array) -> jax.Array:
         """The summary after `change`, of 0 and ±2, is added to the block's units."""
@@ -128,7 +146,7 @@ class Couplings(Energy):
 
     @abstractmethod
     def energy_terms(self, states: States) -> Float[Array, "... terms"]:
-        """Their sum is the scaled energy."""
+        """Terms whose sum is the scaled energy."""
 
     def scaled_energy(self, states: States) -> jax.Array:
         return pair_sum(self.energy_terms(states))
@@ -136,8 +154,8 @@ class Couplings(Energy):
     def is_state(self, states: States) -> jax.Array:
         return (abs(states) == 1).all(-1)
 
-    def is_unchanged(self, old: States, new: States) -> jax.Array:
-        return (old == new).all(-1)
+    def weights(self) -> Float[Array, "units units"]:
+        raise ValueError("this net couples more than pairs of units, so it has no weights")
 
     def biases(self) -> Float[Array, " units"]:
         return jnp.zeros(self.size, jnp.float32)
@@ -148,22 +166,23 @@ class Pairwise(Couplings):
 
     @property
     def largest_block(self) -> int:
-        """The most units whose flips can be added to a field exactly."""
+        """The largest block whose flips can be added to a field without rounding."""
         return self.size
 
     @abstractmethod
     def weighted_sums(self, block: Block, summary: jax.Array, own: jax.Array) -> jax.Array:
-        """Σⱼ wᵢⱼsⱼ, in parts that each add exactly: (..., parts, block)."""
+        """Σⱼ wᵢⱼsⱼ, split into parts that each sum exactly. Shape (..., parts, block)."""
 
     @abstractmethod
     def weights_within(self, block: Block) -> Float[Array, "parts block block"]:
-        """From the unit of the row to the unit of the column."""
+        """The weights inside a block. Entry (j, i) leads from unit j to unit i."""
 
     def sums_within(self, change: jax.Array, weights: jax.Array) -> jax.Array:
-        """What a change of the block's units adds to their `weighted_sums`."""
+        """The change of the block's `weighted_sums` when `change` is added to its states."""
         return jnp.stack([matmul(change, part) for part in weights], -2)
 
     def with_biases(self, block: Block, sums: jax.Array) -> jax.Array:
+        """The local fields, from the block's `weighted_sums`."""
         return sums.sum(-2)
 
     def local_fields(self, block: Block, summary: jax.Array, own: jax.Array) -> jax.Array:
@@ -171,14 +190,15 @@ class Pairwise(Couplings):
 
 
 class AnyNet:
-    """What the dynamics ask of a net, be its units ±1 or real."""
+    """The interface that the dynamics use, for ±1 and for real-valued units."""
 
     updates: ClassVar[tuple[str, ...]]
     """The update orders that it can run, the default first."""
     is_binary: ClassVar[bool]
     max_sweeps: ClassVar[int] = 100
-    """When `recall` gives up, unless it is told otherwise."""
+    """The default limit on the sweeps of `recall`."""
     shape: Shape
+    """The shape of one state."""
 
     if TYPE_CHECKING:  # a field of `Net`, and a property of the others
 
@@ -193,12 +213,27 @@ class AnyNet:
     def flat_states(
         self, name: str, states: ArrayLike, clamp: ArrayLike | None = None
     ) -> tuple[AnyArray, Clamp, Shape]:
-        """The states as float32 rows, the clamp likewise, and the batch shape."""
+        """Checks the shape of some states and of their clamp, and flattens both.
+
+        Args:
+            name: The argument's name, for errors.
+            states: States of shape (*batch, *shape).
+            clamp: A boolean mask that broadcasts to that shape.
+
+        Returns:
+            float32 states of shape (rows, N), the clamp in that shape or None, and the batch shape.
+        """
         rows, batch = as_rows(name, states, self.shape)
         return rows, None if clamp is None else clamp_rows(clamp, batch, self.shape), batch
 
     def require_states(self, name: str, rows: AnyArray, batch: Shape) -> None:
-        """Names the first value that is not a state's, where values can be read."""
+        """Raises an error at the first value that a unit cannot take, unless the states are traced.
+
+        Args:
+            name: The argument's name, for errors.
+            rows: The states, from `flat_states`.
+            batch: Their batch shape.
+        """
         require_spins(name, rows.reshape(batch + self.shape))
 
 
@@ -209,30 +244,56 @@ class RealValued(AnyNet, Energy):
 
     @property
     def couplings(self) -> Self:
+        """What the engines run, which for real-valued units is the net itself."""
         return self
 
     @abstractmethod
     def update(self, states: States, clamp: Clamp) -> tuple[jax.Array, jax.Array]:
-        """The states after a differentiable sweep in the default order, and their energy before."""
+        """One differentiable sweep in the default order, as `retrieve` makes it.
+
+        Args:
+            states: States of shape (chains, N).
+            clamp: True for the units that stay fixed, or None.
+
+        Returns:
+            The new states, and the energy of the old ones.
+        """
 
     def sweep(self, states: States, order: Units | None, clamp: Clamp) -> jax.Array:
-        """A sweep of `recall`, over the units in `order`, or without one over all at once."""
+        """One sweep of `recall`.
+
+        Args:
+            states: States of shape (chains, N).
+            order: The order of asynchronous updates, or None for a synchronous update.
+            clamp: True for the units that stay fixed, or None.
+
+        Returns:
+            The new states.
+        """
         return self.update(states, clamp)[0]
 
-    def is_unchanged(self, old: States, new: States) -> jax.Array:
-        return (old == new).all(-1)
-
-    def weights(self) -> Float[Array, "units units"]:
-        raise TypeError("only graded nets and nets of ±1 units have weights and biases")
-
     def add_patterns(self, patterns: ArrayLike) -> Self:
+        """The same net with more stored patterns; see `hopfield.add`."""
         raise ValueError("this net was not made from patterns, and has no rule to add them by")
 
 
 class Net(AnyNet, Record):
-    """A net of ±1 units, as `store`, `dense`, `from_weights` and `from_energy` make it.
+    """A net of ±1 units, from `store`, `dense`, `from_weights`, `from_energy` or `lattice`.
 
     It is an immutable pytree, so it passes through `jit` and `vmap`, and can be saved.
+
+    Attributes:
+        couplings: The energy function and its parameters, in the form that the engines run. Use
+            `hopfield.weights` and `hopfield.biases` to read them.
+        packed_patterns: The stored patterns at one bit a unit, of shape (P, ⌈N/32⌉), or None.
+        shape: The shape of one state.
+        rule: The learning rule, or None if the net cannot learn more patterns.
+        options: The keyword arguments that were passed to the learning rule, as pairs.
+
+    >>> from jnn.hopfield import store
+    >>> net = store([[[1, -1, 1], [1, 1, -1]]])
+    >>> net.shape, net.size, net.rule
+    ((2, 3), 6, 'hebb')
     """
 
     updates = ("sequential", "random", "synchronous")
@@ -241,12 +302,11 @@ class Net(AnyNet, Record):
     couplings: Couplings
     packed_patterns: Rows | None
     shape: Shape = static()
-    """The shape of one state."""
     rule: Rule | None = static()
     options: tuple[tuple[str, object], ...] = static(default=())
-    """Keyword arguments that were passed to the learning rule."""
 
     def pad_patterns(self, count: int) -> "Net":
+        """The same net in arrays padded to `count` patterns, so that loads share a compilation."""
         return Net(self.couplings.pad_patterns(count), None, self.shape, None)
 
     def __repr__(self) -> str:
@@ -294,14 +354,14 @@ def stored_patterns(net: Net, purpose: str) -> Rows:
 
 
 def weights(net: AnyNet) -> Float[Array, "units units"]:
-    """The w of E = −½ sᵀws − biasᵀs. Only this call builds all N×N weights.
+    """The weight matrix w of E = −½ sᵀws − biasᵀs. Most nets build it only for this call.
 
     Args:
         net: From `store`, `from_weights`, `from_qubo`, `from_max_cut` or `graded`.
 
     Returns:
-        A matrix that is symmetric unless the net is directed, with a zero diagonal unless it is
-        directed or graded.
+        float32 of shape (N, N). It is symmetric unless the net is directed, and its diagonal is
+        zero unless the net is directed or graded.
 
     >>> from jnn.hopfield import store
     >>> (3 * weights(store([[-1, 1, -1], [1, -1, 1]]))).tolist()
@@ -318,13 +378,13 @@ def _weights(couplings: Energy) -> jax.Array:
 
 
 def biases(net: AnyNet) -> Float[Array, " units"]:
-    """The bias of E = −½ sᵀws − biasᵀs.
+    """The biases, or external fields, of E = −½ sᵀws − biasᵀs.
 
     Args:
         net: As for `weights`.
 
     Returns:
-        One number for each unit.
+        float32 of shape (N,).
 
     >>> from jnn.hopfield import from_weights
     >>> biases(from_weights([[0, 1], [1, 0]], [0.5, -2])).tolist()

@@ -1,4 +1,4 @@
-"""How close two different patterns of real numbers come."""
+"""The distance between the two closest patterns, which sets a modern net's default β."""
 
 import jax
 import jax.numpy as jnp
@@ -13,10 +13,10 @@ _CHUNK_VALUES = 2**20
 
 
 def closest_pair(points: AnyArray) -> tuple[Scalar, Scalar]:
-    """A squared distance that no two different rows undercut, and the least one that was found.
+    """A lower and an upper bound on the smallest squared distance between distinct rows.
 
-    Both are 1 if all rows are the same. Up to 2,048 rows, and under tracing, all pairs are
-    searched, and the two are equal.
+    Both are 1 if all rows are equal. For up to 2,048 rows, and under tracing, all pairs are
+    searched, and the bounds coincide.
     """
     if isinstance(points, jax.Array):
         return (_least_positive(lax.map(lambda row: _closest_to(row, points), points)),) * 2
@@ -44,7 +44,7 @@ def _least_positive(squares: jax.Array) -> jax.Array:
 
 
 def _distinct_rows(points: np.ndarray) -> slice | np.ndarray:
-    """An index that leaves out repeats."""
+    """An index that selects the first occurrence of each row."""
     factors = np.random.default_rng(0).integers(2**63, size=points.shape[1], dtype=np.uint64)
     parts = [(some + 0).view(np.uint32) @ (2 * factors + 1) for some in _chunks(points)]
     hashes = np.concatenate(parts)  # adding 0 makes −0 and +0 the same
@@ -65,7 +65,7 @@ def _projected(points: np.ndarray, dimensions: int) -> np.ndarray:
 
 
 def _squared_distances(points: np.ndarray, partners: np.ndarray) -> np.ndarray:
-    """From each row to its partner, in float64; infinite where it is its own."""
+    """From each row to its partner, in float64. A distance of zero becomes infinite."""
     pairs = zip(_chunks(points), _chunks(partners, points.shape[1]), strict=True)
     gaps = (np.subtract(some, points[others], dtype=float) for some, others in pairs)
     squares = np.concatenate([np.einsum("ij,ij->i", gap, gap) for gap in gaps])

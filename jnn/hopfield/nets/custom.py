@@ -17,7 +17,7 @@ from jnn.hopfield.states import Shape
 
 
 class CustomEnergy(Couplings):
-    """A local field takes two evaluations of the whole energy."""
+    """A user's energy function. Each local field costs two evaluations of it."""
 
     params: PyTree
     function: Callable[[PyTree, jax.Array], jax.Array] = static()
@@ -54,10 +54,10 @@ def from_energy(
         energy: A JAX function from the parameters and one float32 state to one number. To load a
             saved net, pass it again, as `jnn.load(path, types=[energy])`.
         params: Any pytree of arrays, or None. It can be traced, mapped and differentiated.
-        shape: Of one state.
+        shape: The shape of one state.
 
     Returns:
-        A net for `recall`, `sample`, `anneal`, `energy`, `trace` and `landscape`.
+        A `Net` for `recall`, `sample`, `anneal`, `energy`, `trace` and `landscape`.
 
     >>> from jnn.hopfield import recall
     >>> def three_body(strength, s):

@@ -1,4 +1,4 @@
-"""Dense memories, whose energy −Σ F(ξ·s) grows faster than a square."""
+"""Dense associative memories, whose energy −Σ F(ξ·s) grows faster than a square."""
 
 from abc import abstractmethod
 
@@ -21,7 +21,7 @@ TIE_MARGIN = 16 * _EPS
 
 
 class DenseMemory(OverlapEnergy):
-    """E = −Σ F(m), where F takes one value for each of the N + 1 overlaps that there are."""
+    """E = −Σ F(m), with F tabulated at the N + 1 possible overlaps."""
 
     @abstractmethod
     def values_and_slopes(self) -> tuple[AnyArray, AnyArray]:
@@ -29,7 +29,7 @@ class DenseMemory(OverlapEnergy):
 
     @abstractmethod
     def differences(self) -> tuple[np.ndarray, float, float]:
-        """F(m) − F(m − 2) for m = −N, …, N + 2 in float64, their scale and relative precision."""
+        """F(m) − F(m − 2) for m = −N, …, N + 2 in float64, its scale, and its relative error."""
 
     def energy_terms(self, states: States) -> jax.Array:
         m, (values, slopes) = self.summarize(states), map(jnp.asarray, self.values_and_slopes())
@@ -44,9 +44,9 @@ class DenseMemory(OverlapEnergy):
     def _energy_gaps(
         self, block: Block, own: jax.Array, below: jax.Array, above: jax.Array
     ) -> tuple[jax.Array, jax.Array]:
-        """2(ΣF at sᵢ = +1, less ΣF at sᵢ = −1), and the size of its terms, for its rounding.
+        """2(ΣF at sᵢ = +1 minus ΣF at sᵢ = −1), and the sum of its terms' sizes, to bound rounding.
 
-        A flip costs below = F(m) − F(m − 2) for a pattern that the unit agrees with, and gains
+        A flip loses below = F(m) − F(m − 2) for each pattern that the unit agrees with, and gains
         above = F(m + 2) − F(m) for each of the others.
         """
         even, odd = (self.without_padding(terms) for terms in (below + above, below - above))
@@ -73,22 +73,23 @@ class Polynomial(DenseMemory):
         return values.astype(np.float32), (x ** (n - 1) * self.energy_scale).astype(np.float32)
 
     def differences(self) -> tuple[np.ndarray, float, float]:
-        m, steepest = np.arange(-self.size, self.size + 3.0, 2), self._slope_bound
+        m, steepest = np.arange(-self.size, self.size + 3.0, 2), self.slope_bound
         is_exact = 8 * self.summary_size * steepest < 2**53
         scale = float(self.degree * self.size ** (self.degree - 1))
         return self._difference(m, m - 2, 1), scale, 0 if is_exact else 2.0**-46
 
     @property
     def fits_float64(self) -> bool:
-        return self._slope_bound < 2**960
+        return self.slope_bound < 2**960
 
     @property
-    def _slope_bound(self) -> int:
+    def slope_bound(self) -> int:
+        """An upper bound on the derivative of mⁿ, over all overlaps."""
         return self.degree * (self.size + 2) ** (self.degree - 1)
 
     def local_fields(self, block: Block, summary: jax.Array, own: jax.Array) -> jax.Array:
         n = self.degree
-        if n > 3 and self._slope_bound >= 2**38:
+        if n > 3 and self.slope_bound >= 2**38:
             # In units of the largest overlap, nothing overflows and the largest term survives.
             unit = abs(self._clipped(summary)).max(-1, keepdims=True) + 2
             gains, reach = self._energy_gaps(block, own, *self._differences_at(summary, 1 / unit))
@@ -98,7 +99,7 @@ class Polynomial(DenseMemory):
         gains, reach = self._energy_gaps(block, own, *self._differences_at(summary, 1))
 
         def exactly() -> jax.Array:
-            # int32 overflows, yet is right modulo 2³²: so it is right wherever the sum is small.
+            # int32 arithmetic is exact modulo 2³², so it is exact wherever the true sum is small.
             wrapped, _ = self._energy_gaps(
                 block, own, *self._differences_at(summary.astype(jnp.int32), 1)
             )
@@ -122,7 +123,7 @@ class Polynomial(DenseMemory):
 
 
 def _slope(a: AnyArray, b: AnyArray, n: int) -> AnyArray | int:
-    """(aⁿ − bⁿ)/(a − b), with no subtraction to lose digits in."""
+    """The divided difference (aⁿ − bⁿ)/(a − b), computed without cancellation."""
     if n == 1:
         return 1
     if n % 2:
@@ -135,7 +136,7 @@ class Tabulated(DenseMemory):
 
     values: Float[Array, " units+1"]
     mantissas: Float[Array, " units+2"]
-    """With `exponents`, the rises of F from one overlap to the next, beyond float32's range."""
+    """F(m) − F(m − 2) is mantissas · 2^exponents, which can exceed the range of float32."""
     exponents: Int[Array, " units+2"]
 
     def values_and_slopes(self) -> tuple[AnyArray, AnyArray]:
@@ -169,7 +170,7 @@ class Exponential(OverlapEnergy):
         return -jnp.concatenate([top, jnp.log(_sums(odds))], -1)
 
     def _shifted_exp(self, m: jax.Array) -> tuple[jax.Array, jax.Array]:
-        """exp(m − top) for the largest overlap, top."""
+        """exp(m − top), and top, which is the largest overlap."""
         top = self.without_padding(m + self.size).max(-1, keepdims=True) - self.size
         return self.without_padding(jnp.exp(m - top)), top
 
@@ -183,5 +184,5 @@ def _exp2(exponent: jax.Array) -> jax.Array:
 
 
 def _scale_keeping_sign(gains: jax.Array, factor: jax.Array) -> jax.Array:
-    """The product, which keeps its sign where it would underflow."""
+    """The product, kept away from zero so that underflow does not lose its sign."""
     return jnp.sign(gains) * jnp.maximum(abs(gains) * factor, 1e-37)

@@ -28,7 +28,7 @@ type HostWeights = np.ndarray | scipy.sparse.csr_array
 
 _ROUNDING = 4 * float(np.finfo(np.float32).eps)
 _ASYMMETRY = 1e-5
-"""Up to this share of the largest weight, real weights are taken to differ by rounding."""
+"""An asymmetry up to this fraction of the largest weight is put down to rounding."""
 _TINY, _NEGLIGIBLE = 1e-25, 2.0**-36
 
 
@@ -46,10 +46,10 @@ def from_weights(
     smallest entry.
 
     Args:
-        w: Symmetric with a zero diagonal: an array, or a SciPy sparse matrix, which stays sparse.
-            Under `jit` or `vmap`, any other gives a net whose results are NaN.
+        w: The (N, N) weights, symmetric with a zero diagonal. A SciPy sparse matrix stays sparse.
+            Under `jit` or `vmap`, invalid weights give a net whose results are NaN.
         bias: One number, or one for each unit.
-        shape: Of one state; by default (N,).
+        shape: The shape of one state; by default (N,).
         directed: Allows any square `w`, where `w[i, j]` leads from unit j to unit i, and the
             diagonal couples a unit to itself. Such a net has no energy, and recall may end in a
             cycle of any length.
@@ -58,7 +58,7 @@ def from_weights(
             moves at the same temperature, with the energy −½ VᵀwV − biasᵀV.
 
     Returns:
-        The net.
+        A `Net`.
 
     >>> from_weights([[0, 1], [1, 0]])
     Net(shape=(2,), from weights)
@@ -78,7 +78,7 @@ def from_weights(
 
 
 def _with_binary_energy(net: Matrix | Sparse) -> Matrix | Sparse:
-    """From four times the weights for ±1 units. The energy is 0 where all units are off."""
+    """Undoes the factor 4 of `checked_matrix`, and makes E = 0 where all units are off."""
     xp, (planes, biases, divisor) = host_or_traced(net.planes, net.bias_planes, net.divisor)
     if xp is np:
         constant: AnyArray = as_pair(planes.sum(dtype=float) - 2 * biases.sum(dtype=float))
@@ -104,7 +104,7 @@ def as_square(name: str, w: MatrixLike) -> Weights:
 def checked_matrix(
     name: str, w: MatrixLike, bias: ArrayLike | None, directed: bool = False, binary: bool = False
 ) -> Matrix | Sparse:
-    """If `binary`, the arguments are for 0/1 units, and the result is four times too strong."""
+    """Checks weights and biases. If `binary`, they are for 0/1 units, and are scaled by 4."""
     w = as_square(name, w)
     size = w.shape[0]
     bias = real_array("bias", np.zeros(size, np.int32) if bias is None else bias)
@@ -126,7 +126,7 @@ def checked_matrix(
     else:
         gap = 0 if directed else jnp.maximum(abs(w - w.T).max(), abs(w.diagonal()).max())
         is_finite = jnp.isfinite(w).all() & jnp.isfinite(bias).all()
-        nan_flag = nan_unless(is_finite & ~_exceeds_rounding(gap, w))
+        nan_flag = nan_unless(is_finite & ~exceeds_rounding(gap, w))
     if jnp.issubdtype(w.dtype, jnp.floating) and not directed:
         w = xp.where(xp.eye(size, dtype=bool), 0, w / 2 + w.T / 2)
     planes, biases, divisor = _split_into_planes(name, xp, w, bias, binary, lambda rows: rows)
@@ -147,7 +147,7 @@ def _sparse(
     starts = np.concatenate([[0], (-(-degrees // length)).cumsum()])
     places = np.arange(w.nnz) + np.repeat(length * starts[:-1] - w.indptr[:-1], degrees)
     owners = np.repeat(np.arange(size), np.diff(starts))
-    # A unit's own index fills up its last run, since it colours no neighbour.
+    # Padding points at the unit itself, so that it does not affect the graph's colouring.
     neighbours = np.repeat(np.append(owners, 0), length).reshape(-1, length).astype(np.int32)
     runs = np.zeros(neighbours.shape)
     neighbours.flat[places], runs.flat[places] = w.indices, w.data
@@ -167,9 +167,9 @@ def _split_into_planes(
     binary: bool,
     by_unit: Callable[[AnyArray], AnyArray],
 ) -> list[jax.Array]:
-    """Planes of weights and of biases that add exactly, and their divisor.
+    """Splits weights and biases into planes that sum exactly in float32. Also gives their divisor.
 
-    `by_unit` adds up the numbers that belong to the rows of `w`, for each unit.
+    `by_unit` reduces one number for each row of `w` to one sum for each unit.
     """
     size, divisor = len(bias), xp.ones((), np.float32)
     if jnp.issubdtype(w.dtype, jnp.floating):
@@ -177,7 +177,7 @@ def _split_into_planes(
             require_not_tiny(name, w, bias)
         divisor = _common_divisor(xp, *_stop_gradient(xp, (w, bias)))
         w, bias = _snap_to_integers(xp, w * divisor), _snap_to_integers(xp, bias * divisor)
-    if binary:  # only now, when sums of weights such as k/N are exact
+    if binary:  # after scaling, so that sums of weights such as k/N are exact
         bias = by_unit(w.sum(1, dtype=xp.result_type(float))) + 2 * bias
 
     reach = _stop_gradient(xp, (by_unit(xp.abs(w.astype(np.float32)).sum(1)) + xp.abs(bias)).max())
@@ -206,7 +206,7 @@ def require_not_tiny(name: str, w: Weights, bias: AnyArray) -> None:
 def require_symmetric(name: str, w: HostWeights, fix: str) -> None:
     gaps = abs(w - w.T)
     i, j = np.unravel_index(gaps.argmax(), w.shape)
-    if gaps[i, j] and _exceeds_rounding(gaps[i, j], entries_of(w)):
+    if gaps[i, j] and exceeds_rounding(gaps[i, j], entries_of(w)):
         raise ValueError(
             f"{name} must be symmetric to have an energy, but [{i}, {j}] is {w[i, j]} and "
             f"[{j}, {i}] is {w[j, i]}; {fix}"
@@ -220,14 +220,15 @@ def entries_of(w: HostWeights) -> np.ndarray:
 def _require_symmetric_zero_diagonal(name: str, w: HostWeights) -> None:
     require_symmetric(name, w, "use (w + w.T) / 2, or from_weights(w, directed=True)")
     i = abs(w.diagonal()).argmax()
-    if w[i, i] and _exceeds_rounding(abs(w[i, i]), entries_of(w)):
+    if w[i, i] and exceeds_rounding(abs(w[i, i]), entries_of(w)):
         raise ValueError(
             f"{name} must have a zero diagonal, but [{i}, {i}] is {w[i, i]}; "
             "use w - np.diag(np.diag(w)), or from_weights(w, directed=True)"
         )
 
 
-def _exceeds_rounding(gap: Scalar, entries: AnyArray) -> Bool[AnyArray, ""]:
+def exceeds_rounding(gap: Scalar, entries: AnyArray) -> Bool[AnyArray, ""]:
+    """Whether an asymmetry of `gap` is real. Between whole numbers, it always is."""
     return (gap > 0) & (
         (gap > _ASYMMETRY * namespace(entries).abs(entries).max()) | _is_whole(entries)
     )
@@ -252,7 +253,7 @@ def _common_divisor(xp: ModuleType, w: AnyArray, bias: AnyArray) -> AnyArray:
 
 
 def _snap_to_integers(xp: ModuleType, values: AnyArray) -> AnyArray:
-    """`values`, with those that are whole but for rounding made whole."""
+    """Rounds the values that differ from an integer only by rounding error."""
     gap = _stop_gradient(xp, xp.round(values) - values)
     return values + xp.where(abs(gap) <= _ROUNDING * xp.abs(values), gap, 0)
 

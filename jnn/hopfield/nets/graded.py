@@ -24,24 +24,36 @@ from jnn.core.memory import require_memory
 from jnn.core.pytrees import static
 from jnn.hopfield.exact import pair_sum
 from jnn.hopfield.nets.base import AnyNet, RealValued, States, Units
-from jnn.hopfield.nets.from_weights import as_square
+from jnn.hopfield.nets.from_weights import as_square, exceeds_rounding, require_symmetric
 from jnn.hopfield.nets.graded_units import descend, energy_terms, fixed_point_residual, response
 from jnn.hopfield.states import Shape, nan_unless
 from jnn.hopfield.types import Clamp, MatrixLike, NanFlag, Scalar
 
 _TOLERANCE = 1e-5
-"""A unit is at rest when it is this close to its response."""
-_ASYMMETRY = 1e-5
-"""Up to this share of the largest weight, w and its transpose are taken to differ by rounding."""
+"""A unit has converged when it is this close to tanh(gain · field)."""
 _LARGEST = 1e15
 """Products of two numbers up to here, and their sums, fit float32."""
 
 
 class Graded(RealValued):
-    """A net of graded units, as `graded` makes it. An immutable pytree."""
+    """A net of graded-response units, from `graded`. It is an immutable pytree.
+
+    Attributes:
+        w: The symmetric weights, of shape (N, N).
+        bias: The biases, of shape (N,).
+        gain: The slope of the activation tanh(gain · u) at 0.
+        step: The step of Euler's method, or None if units jump straight to their response.
+        shape: The shape of one state.
+        has_diagonal: False if no unit is coupled to itself, in which case an asynchronous update
+            cannot overshoot.
+
+    >>> net = graded([[0, 1], [1, 0]], gain=2.0)
+    >>> net, net.bias.tolist()
+    (Graded(shape=(2,), gain=2.0), [0.0, 0.0])
+    """
 
     updates = ("sequential", "random", "synchronous")
-    max_sweeps = 2000  # rest is approached geometrically, and slowly near a bifurcation
+    max_sweeps = 2000  # convergence is geometric, and slow near a bifurcation
 
     w: Float[Array, "units units"]
     bias: Float[Array, " units"]
@@ -49,7 +61,6 @@ class Graded(RealValued):
     step: Float[Array, ""] | None
     shape: Shape = static()
     has_diagonal: bool = static(default=True)
-    """False if no unit is coupled to itself, so that a single unit cannot overshoot."""
 
     def __repr__(self) -> str:
         step = "" if self.step is None else f", step={self.step!s}"
@@ -88,7 +99,7 @@ class Graded(RealValued):
         )[:, 0]
 
     def sweep(self, states: States, order: Units | None, clamp: Clamp) -> jax.Array:
-        """A state changes if and only if it is not at rest, however short its steps are."""
+        """A state changes if and only if it has not converged, however small the step is."""
         fields = matmul(states, self.w) + self.bias[None]
         if order is None:
             within = partial(matmul, b=self.w)
@@ -135,16 +146,16 @@ def graded(
     so no update raises the energy, in any order and at any gain.
 
     Args:
-        w: Symmetric. It may have a diagonal. A SciPy sparse matrix is made dense.
+        w: The symmetric (N, N) weights, with any diagonal. A SciPy sparse matrix is made dense.
         bias: One number, or one for each unit.
         gain: The slope of a unit's response at 0. As it grows, the units become ±1 units.
-        step: By default a unit goes straight to its response, which reaches a rest state soonest.
+        step: By default a unit goes straight to its response, which converges fastest.
             With a step, up to 1, a sweep is a step of Euler's method that follows the equation.
-        shape: Of one state; by default (N,).
+        shape: The shape of one state; by default (N,).
 
     Returns:
-        A net for `recall`, `retrieve`, `energy`, `trace`, `is_stable`, `weights` and `biases`.
-        Under `jit` or `vmap`, arguments that would have been refused make its results NaN.
+        A `Graded` net for `recall`, `retrieve`, `energy`, `trace`, `is_stable`, `weights` and
+        `biases`. Under `jit` or `vmap`, invalid arguments make its results NaN.
 
     >>> from jnn.hopfield import recall
     >>> out = recall(graded([[0, 1], [1, 0]], gain=1.4), [0.1, 0.3])
@@ -184,16 +195,11 @@ def graded(
 
 
 def _check_parameters(w: AnyArray, bias: AnyArray, gain: AnyArray, step: AnyArray) -> NanFlag:
-    """Refuses what it can, and returns the net's `nan_flag` for what tracing hides."""
+    """Refuses invalid concrete parameters, and returns the NaN flag for traced ones."""
     xp = namespace(w)
-    gaps, largest = xp.abs(w - w.T), xp.abs(w).max()
-    is_symmetric = gaps.max() <= _ASYMMETRY * largest
-    if known_true(~is_symmetric):
-        i, j = np.unravel_index(gaps.argmax(), w.shape)
-        raise ValueError(
-            f"w must be symmetric to have an energy, but [{i}, {j}] is {w[i, j]:g} and "
-            f"[{j}, {i}] is {w[j, i]:g}; use (w + w.T) / 2"
-        )
+    if xp is np:
+        require_symmetric("w", w, "use (w + w.T) / 2")
+    largest = xp.abs(w).max()
     limits = {
         "w beyond 1e15 overflows float32; scale it down": largest <= _LARGEST,
         "bias beyond 1e15 overflows float32; scale it down": namespace(bias).abs(bias).max()
@@ -208,4 +214,5 @@ def _check_parameters(w: AnyArray, bias: AnyArray, gain: AnyArray, step: AnyArra
             raise ValueError(message)
     if is_concrete(w, bias, gain, step):
         return None
+    is_symmetric = ~exceeds_rounding(xp.abs(w - w.T).max(), w)
     return nan_unless(jnp.array([is_symmetric, *limits.values()]).all())

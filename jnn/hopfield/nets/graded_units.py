@@ -13,16 +13,16 @@ from jax.typing import ArrayLike
 from jnn.hopfield.types import Clamp
 
 _SATURATED = 5.0
-"""Beyond this gain · u, a float32 state no longer tells u well enough to take small steps."""
+"""Beyond this gain · u, the potential u cannot be recovered accurately from a float32 state."""
 
 
 def response(fields: Array, gain: ArrayLike) -> Array:
-    """Where each unit comes to rest if the others stand still."""
+    """The activation tanh(gain · h): each unit's fixed point if the others are held still."""
     return jnp.tanh(gain * fields)
 
 
 def slope(states: Array, gain: ArrayLike) -> Array:
-    """The derivative of `response` for the field, from its value."""
+    """The derivative of `response` with respect to the field, as a function of its value."""
     return gain * (1 - states) * (1 + states)
 
 
@@ -56,11 +56,11 @@ def descend(
     """Moves a group of units at once, in a way that cannot raise the energy.
 
     Args:
-        states: Of the group.
-        fields: Of the group.
+        states: The states of the group's units.
+        fields: Their local fields.
         gain: The slope of the response at 0.
         within: Multiplies by the weights among the group's units, if there are any.
-        step: Of Euler's method for du/dt = −u + h. Without one, u becomes h.
+        step: The step of Euler's method for du/dt = −u + h. Without one, u becomes h.
         clamp: True for the units that stay.
     """
     target = response(fields, gain) if step is None else _euler_step(states, fields, gain, step)
@@ -82,11 +82,11 @@ def descend(
 
 
 def _euler_step(states: Array, fields: Array, gain: ArrayLike, step: ArrayLike) -> Array:
-    """The next states. A saturated unit's potential is taken to be as near its field as can be."""
+    """One Euler step. A saturated unit gets the possible potential closest to its field."""
     reach, read = _SATURATED / gain, _potentials(states, gain)
     potentials = jnp.clip(read, jnp.minimum(fields, -reach), jnp.maximum(fields, reach))
     change = step * (fields - potentials)
-    # A short step would drown in the rounding of artanh and tanh, so it uses tanh's addition rule.
+    # A short step would be lost in the rounding of artanh and tanh, so use tanh's addition formula.
     is_short = (jnp.abs(gain * change) < 0.5) & (potentials == read) & (abs(states) < 1)
     added = response(jnp.where(is_short, change, 0), gain)
     near = jnp.clip(states + added * slope(states, 1) / (1 + states * added), -1, 1)

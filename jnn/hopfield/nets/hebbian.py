@@ -1,4 +1,4 @@
-"""Nets that are held as their patterns, with no N×N matrix."""
+"""Nets that are represented by their patterns, with no N×N matrix."""
 
 import dataclasses
 from typing import Self
@@ -15,7 +15,7 @@ from jnn.hopfield.nets.base import Block, Couplings, Pairwise, States, Units, ze
 
 
 class OverlapEnergy(Couplings):
-    """An energy that depends on the overlaps m = Ξs alone, which are the summary."""
+    """An energy that depends only on the overlaps m = Ξs, which are its summary."""
 
     patterns: UInt32[AnyArray, "words patterns"]
     count: Int[AnyArray, ""] | None = dataclasses.field(default=None, kw_only=True)

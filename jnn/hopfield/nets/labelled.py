@@ -23,10 +23,18 @@ Labels = tuple[Hashable, ...]
 
 
 class LabelledNet(Net):
-    """The net of a problem, as `from_qubo` and `from_max_cut` make it. It knows its variables."""
+    """The net of an optimisation problem, from `from_qubo` or `from_max_cut`, with its labels.
+
+    Attributes:
+        names: The label of each variable, or None if the problem was given as a matrix.
+
+    >>> from jnn.hopfield import from_qubo
+    >>> net = from_qubo({("a", "a"): -1, ("a", "b"): 3})
+    >>> net.labels, net.to_labels([1, -1])
+    (('a', 'b'), {'a': 1, 'b': 0})
+    """
 
     names: Labels | None = static(default=None)
-    """None for a problem that came as a matrix."""
 
     @property
     def labels(self) -> Sequence[Hashable]:
@@ -34,7 +42,7 @@ class LabelledNet(Net):
         return range(self.size) if self.names is None else self.names
 
     def to_labels(self, state: ArrayLike) -> dict[Hashable, int]:
-        """For each label, its bit or its side of the cut: 1 where the state is +1, and else 0."""
+        """Maps each label to its bit, or its side of the cut: 1 where `state` is +1, and else 0."""
         rows, batch = checked_rows("state", state, self.shape)
         if batch:
             raise ValueError(f"to_labels takes one state, such as found.best, not {batch} of them")
@@ -43,7 +51,7 @@ class LabelledNet(Net):
     def from_labels[Label: Hashable](
         self, bits: Mapping[Label, int]
     ) -> tuple[Float[np.ndarray, " units"], Bool[np.ndarray, " units"]]:
-        """`states=` and `clamp=` that hold some labels at 0 or 1. The other units start at −1."""
+        """The `states` and `clamp` for `anneal` that fix these bits. Other units start at −1."""
         units = {label: unit for unit, label in enumerate(self.labels)}
         state, is_given = -np.ones(self.size, np.float32), np.zeros(self.size, bool)
         for label, bit in bits.items():
@@ -58,7 +66,7 @@ class LabelledNet(Net):
 def matrix_of_terms[Label: Hashable](
     terms: Mapping[tuple[Label, Label], float],
 ) -> tuple[MatrixLike, Labels]:
-    """Of `{(u, v): coefficient}`. Whole numbers are sorted, and other labels keep their order."""
+    """The matrix and labels of `{(u, v): coefficient}`. Only integer labels are sorted."""
     for pair in terms:
         if not isinstance(pair, tuple) or len(pair) != 2:
             raise ValueError(
@@ -73,12 +81,12 @@ def matrix_of_terms[Label: Hashable](
 
 
 def is_graph(value: object) -> bool:
-    """By its methods, so that networkx need not be installed."""
+    """Whether it looks like a networkx graph. This does not need networkx to be installed."""
     return all(hasattr(value, name) for name in ("nodes", "edges", "is_directed"))
 
 
 def matrix_of_graph(graph: "networkx.Graph", weight: str | None) -> tuple[MatrixLike, Labels]:
-    """In the order of `graph.nodes`. Parallel edges add up."""
+    """The adjacency matrix and labels, in the order of `graph.nodes`. Parallel edges add up."""
     if graph.is_directed():
         raise ValueError("the graph is directed, and a cut's is not; give graph.to_undirected()")
     edges = graph.edges(data=True)
@@ -90,7 +98,7 @@ def matrix_of_graph(graph: "networkx.Graph", weight: str | None) -> tuple[Matrix
 
 
 def dense_or_sparse(matrix: scipy.sparse.sparray) -> Weights:
-    """Dense, if paying for each flip beats paying for each neighbour. Pairs are listed once."""
+    """The format in which sweeps are faster. `matrix` lists each pair once."""
     size = matrix.shape[0]
     return matrix.toarray() if 2 * matrix.nnz / size > 40 + size / 20 else matrix
 

@@ -46,13 +46,13 @@ def lattice(
         couplings: `"ferro"` for J = 1, `"bimodal"` for J = ±1, `"gaussian"` for standard normal J,
             or J itself: one number, one for each axis, or an array of shape (*shape, dimensions)
             with the J from each site to the next along each axis.
-        key: Draws `"bimodal"` and `"gaussian"` couplings.
+        key: The random key for `"bimodal"` and `"gaussian"` couplings.
         bias: The external field: one number, or one for each site.
         periodic: Whether the last site along an axis is coupled to the first. A periodic side of 2
             then has two bonds between its sites. A side of 1 never has any.
 
     Returns:
-        A sparse net.
+        A sparse `Net`, whose states have the lattice's shape.
 
     >>> from jnn.hopfield import energy
     >>> float(energy(lattice((4, 4)), np.ones((4, 4))))  # two bonds for each site
@@ -128,7 +128,7 @@ def _random_couplings(kind: str, seed: Seed, shape: Shape) -> AnyArray:
 
 
 def _graph(shape: Shape, periodic: bool) -> tuple[np.ndarray, np.ndarray]:
-    """`Sparse.neighbours`, and for each its bond's place in the flat bonds, or one past the end."""
+    """`Sparse.neighbours`, and each entry's index into the flat bonds; past the end for none."""
     size, dimensions = math.prod(shape), len(shape)
     sites, length = np.arange(size, dtype=np.int32).reshape(shape), 4 * math.ceil(dimensions / 2)
     neighbours = np.repeat(np.append(sites, np.int32(0)), length).reshape(-1, length)

@@ -1,4 +1,4 @@
-"""Nets that list their weights."""
+"""Nets with an explicit weight matrix."""
 
 import dataclasses
 
@@ -16,9 +16,9 @@ from jnn.hopfield.nets.base import Block, Pairwise, States
 
 
 class ExplicitWeights(Pairwise):
-    """Any weights and biases: the sum over their planes, divided by `divisor`.
+    """Arbitrary weights and biases, stored as a sum of planes that is divided by `divisor`.
 
-    One plane is the rule. Numbers too large for float32 to add exactly are split into a coarse
+    There is usually one plane. Weights too large for float32 to sum exactly are split into a coarse
     and a fine plane.
     """
 
@@ -27,7 +27,7 @@ class ExplicitWeights(Pairwise):
     constant: Float[AnyArray, " 2"] = dataclasses.field(
         default_factory=lambda: np.zeros(2, np.float32), kw_only=True
     )
-    """Two terms of the scaled energy, which make it the cost of the problem that it came from."""
+    """An offset of the scaled energy, in two terms, so that the energy equals a problem's cost."""
     is_directed: bool = static(default=False, kw_only=True)
 
     @classmethod
@@ -60,7 +60,7 @@ class ExplicitWeights(Pairwise):
         return jnp.concatenate([*flat, jnp.broadcast_to(self.constant, (*batch, 2))], -1)
 
     def pair_terms(self, states: States) -> Float[Array, "... planes terms"]:
-        """Their sum is sᵀws, times the divisor."""
+        """Terms whose sum is sᵀws times the divisor."""
         raise NotImplementedError
 
     def biases(self) -> jax.Array:

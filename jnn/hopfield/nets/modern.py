@@ -39,31 +39,45 @@ from jnn.hopfield.types import Clamp, Scalar
 
 SIMILARITIES = ("euclidean", "dot", "cosine")
 SEPARATIONS = {"softmax": None, "sparsemax": 2.0, "entmax": 1.5}
-"""Each with its α."""
+"""The named separation functions, each with its default entmax α."""
 _TOLERANCE = 1e-5
-"""A state has settled when an update moves it by less than this share of its size."""
+"""A state has converged when an update moves it by less than this fraction of its size."""
 _SAMPLE = 2048
 
 
 class Modern(RealValued):
-    """A modern Hopfield net, as `modern` makes it. An immutable pytree."""
+    """A modern Hopfield net, from `modern`. It is an immutable pytree.
+
+    Attributes:
+        patterns: The stored patterns, flattened to shape (P, N).
+        origin: The point about which squared distances are expanded into dot products, to avoid
+            cancellation. Shape (N,).
+        beta: The inverse temperature β.
+        shape: The shape of one state.
+        similarity: `"euclidean"`, `"dot"` or `"cosine"`.
+        count: The number of real patterns if later rows are padding, and otherwise None.
+        has_close_pairs: Whether two patterns are too close for float32 dot products to tell apart,
+            so that distances are computed directly. None means no.
+        beta_is_default: Whether β was chosen automatically, in which case `add` chooses it again.
+        separation: `"softmax"`, `"sparsemax"`, `"entmax"` or a function.
+        alpha: The α of sparsemax or entmax, and otherwise None.
+
+    >>> modern([[0.0, 1.0], [2.0, 3.0]], beta=2.0)
+    Modern(shape=(2,), patterns=2, beta=2.0, similarity=euclidean)
+    """
 
     updates = ("synchronous",)
 
     patterns: Float[Array, "patterns units"]
     origin: Float[Array, " units"]
-    """From where distances are expanded into products, so that they do not cancel."""
     beta: Float[Array, ""]
     shape: Shape = static()
     similarity: str = static()
     count: Int[AnyArray, ""] | None = None
-    """The number of real patterns, if later rows are padding."""
     has_close_pairs: Bool[AnyArray, ""] | None = None
-    """Whether two patterns are too close for products in float32 to tell apart; None for no."""
     beta_is_default: bool = static(default=False)
     separation: str | Separation = static(default="softmax")
     alpha: float | None = static(default=None)
-    """Of sparsemax and entmax."""
 
     @property
     def has_energy(self) -> bool:
@@ -85,7 +99,7 @@ class Modern(RealValued):
         )
 
     def update(self, states: States, clamp: Clamp) -> tuple[jax.Array, jax.Array]:
-        """The next states, and the energy of these."""
+        """The next states, and the energy of the given ones."""
         update = softmax_update if self.separation == "softmax" else separated_update
         return update(self, states, clamp)
 
@@ -109,7 +123,7 @@ class Modern(RealValued):
 
     def pad_patterns(self, count: int) -> Self:
         if callable(self.separation):
-            return self  # it would see the padding
+            return self  # a user's function would see the padding
         real = np.array(len(self.patterns), np.int32)
         padded = np.pad(self.patterns, ((0, count - len(self.patterns)), (0, 0)))
         return dataclasses.replace(self, patterns=on_device(padded), count=real)
@@ -120,7 +134,7 @@ class Modern(RealValued):
         rows, clamp, batch = super().flat_states(name, states, clamp)
         if clamp is not None:
             xp = namespace(rows, clamp)
-            rows = xp.where(clamp | xp.isfinite(rows), rows, 0)  # NaN may mark what is unknown
+            rows = xp.where(clamp | xp.isfinite(rows), rows, 0)  # NaN may mark unknown units
         return rows, clamp, batch
 
     def require_states(self, name: str, rows: AnyArray, batch: Shape) -> None:
@@ -152,18 +166,19 @@ def modern(
       and McNamee 2023).
     - `"sparsemax"`: entmax with α = 2.
     - A JAX function of one state's P scores. If it returns one number, that is Φ, whose gradient
-      must be a distribution. If it returns the P weights, the net claims no energy.
+      must be a distribution. If it returns the P weights, the net has no energy.
 
     Args:
         patterns: Real numbers, of shape (P, *shape).
-        beta: By default 8(ln P + 16)/d², where no two different patterns are closer than d. All
-            other patterns then weigh under e⁻¹⁶, even at a quarter of that distance squared.
-        similarity: As above.
-        separation: As above. To load a net that has a function, pass it in `types=`.
-        alpha: Of entmax, from 1.01 to 2; by default 1.5.
+        beta: The inverse temperature. By default it is 8(ln P + 16)/d², where d is the smallest
+            distance between patterns. The other patterns then have a total weight below e⁻¹⁶,
+            even at a quarter of that distance squared.
+        similarity: `"euclidean"`, `"dot"` or `"cosine"`.
+        separation: A name or a function. To load a net that has a function, pass it in `types=`.
+        alpha: The α of entmax, from 1.01 to 2; by default 1.5.
 
     Returns:
-        A net for `recall`, `retrieve`, `energy` and `trace`.
+        A `Modern` net for `recall`, `retrieve`, `energy` and `trace`.
 
     >>> from jnn.hopfield import recall
     >>> net = modern([[0.0, 1.0, 2.0], [4.0, 4.0, 0.5]])
@@ -209,7 +224,7 @@ def _checked_alpha(separation: str | Separation, alpha: float | None, count: int
 def _beta_and_closeness(
     rows: AnyArray, origin: AnyArray, beta: Scalar | None, similarity: str
 ) -> tuple[Scalar, Bool[AnyArray, ""] | None]:
-    """β, and `has_close_pairs`."""
+    """The net's `beta` and `has_close_pairs`."""
     xp = namespace(rows)
     points = unit_rows(xp, rows) if similarity == "cosine" else rows
     some = points[:: ceil_div(len(rows), _SAMPLE)] - origin[None]

@@ -1,4 +1,4 @@
-"""The net of the pseudo-inverse rule, held as a basis of the patterns' span."""
+"""The net of the pseudo-inverse rule, represented by an orthonormal basis of the patterns."""
 
 import dataclasses
 from typing import Self
@@ -39,11 +39,11 @@ class Projection(Pairwise):
         return (sums + jnp.broadcast_to(margins, own.shape))[..., None, :]
 
     def corrections(self, diagonal: AnyArray) -> tuple[AnyArray, AnyArray]:
-        """For units with this diagonal of QQᵀ: a weight on their own state, and a bias.
+        """A self-coupling and a bias for each unit, from its entry on the diagonal of QQᵀ.
 
-        The weight cancels the diagonal. A unit without weights is one that the patterns leave
-        open, and a slight weight keeps its state without biasing a sample. The bias makes a field
-        within rounding of zero a tie, which could otherwise flip its unit for ever.
+        The self-coupling cancels the diagonal. If the patterns leave a unit undetermined, it has no
+        weights, and a tiny self-coupling keeps its state without biasing a sample. The bias turns
+        a field within rounding of zero into a tie, or the unit could flip for ever.
         """
         xp, eps = namespace(diagonal), np.finfo(np.float32).eps
         self_weights = xp.where(diagonal == 0, np.float32(1e-30), -diagonal)

@@ -34,12 +34,12 @@ if TYPE_CHECKING:
     import networkx
 
 _EXACT_REACH = 2.0**43
-"""Fields add exactly while a row's total size, times its count of weights, stays below this."""
+"""Fields are exact while a row's L1 norm, times its number of weights, stays below this."""
 _MAX_DECIMALS = 4
 
 
 def from_qubo[Label: Hashable](q: MatrixLike | Mapping[tuple[Label, Label], float]) -> LabelledNet:
-    """The net whose energy is xᵀqx, for the bits x = (s + 1)/2.
+    """A QUBO problem as a net, whose energy is xᵀqx for the bits x = (s + 1)/2 (Lucas 2014).
 
     Coefficients are kept beyond float32, so that a large penalty does not round a small cost away.
 
@@ -48,7 +48,7 @@ def from_qubo[Label: Hashable](q: MatrixLike | Mapping[tuple[Label, Label], floa
             with any labels, in which `(v, v)` is a linear term.
 
     Returns:
-        The net, for `anneal`. Its `to_labels` gives the bits of a state by their labels.
+        A `LabelledNet` for `anneal`. Its `to_labels` gives the bits of a state by their labels.
 
     >>> from jnn.hopfield import energy
     >>> energy(from_qubo([[-1, 3], [0, -2]]), [[-1, -1], [1, -1], [-1, 1], [1, 1]]).tolist()
@@ -76,16 +76,18 @@ def from_qubo[Label: Hashable](q: MatrixLike | Mapping[tuple[Label, Label], floa
 def from_max_cut(
     adjacency: "MatrixLike | networkx.Graph", weight: str | None = "weight"
 ) -> LabelledNet:
-    """The net whose energy is minus the weight of the edges between its +1 and its −1 units.
+    """A Max-Cut problem as a net, whose energy is minus the weight of the cut.
+
+    The cut is the set of edges between the +1 and the −1 units (Barahona et al. 1988).
 
     Args:
         adjacency: A networkx graph, or a symmetric matrix, which may be sparse, as
-            `jnn.data.read_graph` gives it. No loop is cut.
+            `jnn.data.read_graph` gives it. Self-loops are ignored.
         weight: The attribute that holds the weights of a networkx graph's edges. An edge without
             it weighs 1, and with None all do.
 
     Returns:
-        The net, for `anneal`. Its `to_labels` gives each node's side in a state.
+        A `LabelledNet` for `anneal`. Its `to_labels` gives each node's side in a state.
 
     >>> from jnn.hopfield import energy
     >>> float(energy(from_max_cut([[0, 3], [3, 0]]), [1, -1]))
@@ -146,7 +148,7 @@ def _problem_net(
     labels: Labels | None,
     scale: float = 1.0,
 ) -> LabelledNet:
-    """Four times the weights are whole numbers if the problem's are. All come times `scale`."""
+    """`four_w` and `four_bias` are scaled by 4, to keep integers whole. All carry `scale`."""
     couplings = checked_matrix(name, four_w, four_bias)
     xp, (divisor, offset) = host_or_traced(couplings.divisor, offset)
     constant = 8 * divisor * offset

@@ -17,7 +17,7 @@ from jaxtyping import Array, Float
 
 from jnn.core.checks import known_true
 from jnn.core.devices import matmul, tuning_for
-from jnn.hopfield.bits import ceil_div
+from jnn.core.loops import map_tiles
 from jnn.hopfield.nets.similarity import Queries, Scores, length, unit_rows
 from jnn.hopfield.types import Clamp
 
@@ -67,7 +67,7 @@ def entmax(scores: Scores, alpha: float) -> tuple[Scores, Float[Array, " states"
 
 
 def is_potential(function: Separation, count: int) -> bool:
-    """Whether it gives one number for the scores of `count` patterns, and not their weights."""
+    """Whether the function returns one number, and not a weight for each pattern."""
     result = jax.eval_shape(function, jax.ShapeDtypeStruct((count,), np.float32))
     if getattr(result, "shape", None) not in ((), (count,)):
         raise ValueError(
@@ -78,7 +78,7 @@ def is_potential(function: Separation, count: int) -> bool:
 
 
 def require_separation(function: Separation, count: int) -> None:
-    """Tries a potential on two sets of scores. Its energy could rise if it failed on either."""
+    """Spot-checks that a potential is convex, and that its gradient is a distribution."""
     if not is_potential(function, count):
         return
     probes = np.random.default_rng(0).normal(0, 2, (2, count)).astype(np.float32)
@@ -98,18 +98,15 @@ def _weights_from(potential: Separation, scores: Scores) -> Scores:
 
 
 def separated_update(net: "Modern", states: jax.Array, clamp: Clamp) -> tuple[jax.Array, jax.Array]:
-    """A `Modern` net's next states, and the energy of these.
+    """A `Modern` net's next states, and the energy of the given ones.
 
     A separation needs all the scores of a state together, so it takes a few states at a time.
     """
-    count = len(states)
-    tiles = ceil_div(count, max(32, 8 * tuning_for().tile_floats // len(net.patterns)))
-    if tiles <= 1:
+    tile = max(32, 8 * tuning_for().tile_floats // len(net.patterns))
+    if len(states) <= tile:
         return _update(net, (states, clamp))
-    places = np.minimum(np.arange(tiles * ceil_div(count, tiles)), count - 1).reshape(tiles, -1)
     of_tile = jax.checkpoint(partial(_update, net), prevent_cse=False)  # keeps no scores
-    new, energy = lax.map(of_tile, jax.tree.map(lambda rows: rows[places], (states, clamp)))
-    return new.reshape(-1, net.size)[:count], energy.ravel()[:count]
+    return map_tiles(of_tile, (states, clamp), tile)
 
 
 def _update(net: "Modern", tile: tuple[jax.Array, Clamp]) -> tuple[jax.Array, jax.Array]:

@@ -1,4 +1,4 @@
-"""How alike a modern net finds some states and its patterns."""
+"""The similarity scores between states and the patterns of a modern net."""
 
 from collections.abc import Callable
 from types import ModuleType
@@ -57,7 +57,7 @@ class Queries:
         return products / length(jnp, squares) if self.by_angle else products - 0.5 * squares
 
     def _by_differences(self, stored: Patterns, squares: jax.Array) -> Scores:
-        """−½ distance². It is slower, but nothing cancels however close two patterns are."""
+        """−½ distance². This is slower than dot products, but has no cancellation."""
         if self.by_angle:
             gaps = stored[None] / length(jnp, squares)[..., None] - self.rows[:, None]
         else:

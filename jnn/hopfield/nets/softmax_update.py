@@ -1,4 +1,4 @@
-"""The update of a modern net, in memory that does not grow with the number of patterns."""
+"""A modern net's update by online softmax (Milakov and Gimelshein 2018), in bounded memory."""
 
 from functools import partial
 from typing import TYPE_CHECKING
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 def softmax_update(net: "Modern", states: jax.Array, clamp: Clamp) -> tuple[jax.Array, jax.Array]:
-    """A `Modern` net's next states, and the energy of these. It takes a chunk at a time."""
+    """The next states, and the energy of the given ones. Patterns are read in chunks."""
     total, width = len(net.patterns), len(states)
     # Long patterns spend their time in the products, and short ones want their scores in cache.
     room = tuning_for().tile_floats * min(32, ceil_div(net.size, 128) ** 2)
@@ -25,7 +25,7 @@ def softmax_update(net: "Modern", states: jax.Array, clamp: Clamp) -> tuple[jax.
     size = ceil_div(total, chunks)
     queries = Queries(net, states, clamp)
 
-    @partial(jax.checkpoint, prevent_cse=False)  # or a gradient would keep every score
+    @partial(jax.checkpoint, prevent_cse=False)  # else a gradient stores every score
     def accumulate(sums: tuple, chunk: jax.Array) -> tuple[tuple, None]:
         first = jnp.minimum(chunk * size, total - size)
         stored = lax.dynamic_slice_in_dim(net.patterns, first, size)
@@ -58,8 +58,8 @@ def softmax_update(net: "Modern", states: jax.Array, clamp: Clamp) -> tuple[jax.
 
 
 def _weighted_sum(exp_scores: jax.Array, weight: jax.Array, stored: jax.Array) -> jax.Array:
-    """`odds @ stored`. Where each row's odds are all on one pattern, that is a mere look-up."""
-    if stored.shape[1] < 256:  # the product is then too cheap to be worth looking
+    """`exp_scores @ stored`, or a gather if every row has all its weight on one pattern."""
+    if stored.shape[1] < 256:  # the product is then cheaper than the test
         return matmul(exp_scores, stored)
     largest = exp_scores.max(1, keepdims=True)
 

@@ -9,6 +9,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Int
 
+from jnn.core.devices import on_device
 from jnn.core.pytrees import static
 from jnn.core.tags import Fields
 from jnn.hopfield.exact import divide
@@ -23,13 +24,14 @@ _GROUP_OVERHEAD = 128
 
 
 class Sparse(ExplicitWeights):
-    """Each unit's weights in runs of one length: one run for most, and more for a hub.
+    """Sparse weights in a sliced ELLPACK format: each unit owns one or more runs of equal length.
 
-    Zero weights pad a unit's last run, and the very last run is all padding.
+    Most units have one run, and hubs have more. Zero weights pad a unit's last run, and the very
+    last run is all padding.
     """
 
     starts: Int[Array, " units+1"]
-    """Each unit's first run."""
+    """The index of each unit's first run."""
     neighbours: Int[Array, "runs length"]
     planes: Float[Array, "planes runs length"]
     colour_groups: Int[Array, "groups width"] | None
@@ -94,7 +96,7 @@ def _weighted(values: Float[Array, "... runs length"], planes: jax.Array) -> jax
 def structure_of(starts: np.ndarray, neighbours: np.ndarray, directed: bool = False) -> Fields:
     """The fields of a `Sparse` that follow from its graph."""
     groups = None if directed else colour_classes(_greedy_colours(starts, neighbours))
-    return {"colour_groups": groups, "most_runs": int(np.diff(starts).max())}
+    return {"colour_groups": on_device(groups), "most_runs": int(np.diff(starts).max())}
 
 
 def _greedy_colours(starts: np.ndarray, neighbours: np.ndarray) -> np.ndarray:
@@ -113,7 +115,7 @@ def _greedy_colours(starts: np.ndarray, neighbours: np.ndarray) -> np.ndarray:
 
 
 def colour_classes(colours: np.ndarray) -> np.ndarray | None:
-    """Rows of one colour each, padded with units past the last; None if mostly padding."""
+    """Rows of units of one colour, padded with indices from N up; None if mostly padding."""
     size, counts = len(colours), np.bincount(colours)
     costs = (-(-counts // _GROUP_WIDTHS[:, None])).sum(1) * (_GROUP_WIDTHS + _GROUP_OVERHEAD)
     width = _GROUP_WIDTHS[costs.argmin()]

@@ -1,4 +1,4 @@
-"""Learning rules that look at what the net already does. Each gives the N×N weights."""
+"""Storkey's rule and the perceptron rule, whose updates depend on the current weights."""
 
 import jax
 import jax.numpy as jnp
@@ -74,7 +74,7 @@ def _perceptron(patterns: jax.Array, margin: jax.Array, max_epochs: jax.Array) -
         shrink = margin * errors.sum(0, keepdims=True) / jnp.maximum(lengths, 1e-30)
         change = matmul(patterns.T, errors * patterns) - shrink * ahead
         new = ahead + rate * zero_diagonal(change + change.T)
-        learned = errors.max() < 0.5  # of the 1 that is asked beyond the margin
+        learned = errors.max() < 0.5  # the target is 1 above the margin, so this clears it
         further = new + (done / (done + 3)).astype(new.dtype) * (new - w)
         return jnp.where(learned, ahead, new), further, learned, done + 1
 
@@ -85,11 +85,11 @@ def _perceptron(patterns: jax.Array, margin: jax.Array, max_epochs: jax.Array) -
 
 
 def pad_to_power_of_two(patterns: AnyArray) -> AnyArray:
-    """Sizes that double keep a capacity curve to a few compilations."""
+    """Pads the patterns, so that a capacity curve needs only a few compilations."""
     return _pad_rows(patterns, max(_BLOCK, 2 ** (len(patterns) - 1).bit_length()))
 
 
 def _pad_rows(patterns: AnyArray, multiple: int) -> AnyArray:
-    """With rows of zeros, from which nothing is learned."""
+    """Pads to a multiple with rows of zeros, which do not affect learning."""
     xp, (patterns,) = host_or_traced(patterns)
     return xp.pad(patterns, ((0, -len(patterns) % multiple), (0, 0)))

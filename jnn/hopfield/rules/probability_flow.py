@@ -18,9 +18,9 @@ from jnn.hopfield.types import Scalar
 Parameters = tuple[Float[Array, "units units"], Float[Array, " units"]]
 
 HISTORY = 6
-"""The steps that L-BFGS remembers, at two N×N matrices each."""
+"""The history size of L-BFGS. Each step takes two N×N matrices."""
 _PATIENCE = 10
-"""It stops after so many steps that together lower K by less than `_GAIN` of itself."""
+"""The solver stops when this many steps together lower K by a fraction less than `_GAIN`."""
 _GAIN = 1e-5
 
 

@@ -40,14 +40,14 @@ Interaction = Callable[[np.ndarray], ArrayLike]
 
 
 def store(patterns: ArrayLike, rule: Rule = "hebb", **options: object) -> Net:
-    """A net that holds `patterns`, an array of ±1 with shape (P, *shape).
+    """Stores patterns in a Hopfield net, by one of these learning rules.
 
     - `"hebb"`: w = (1/N) Σ ξξᵀ (Hopfield 1982). Holds up to 0.138 N *random* patterns.
     - `"pseudo_inverse"`: w = Ξ⁺Ξ, the projection onto the patterns (Personnaz, Guyon and
-      Dreyfus 1985). Every pattern is stable however alike they are, so use it for pictures.
-    - `"storkey"`: one pass, like Hebb's, but it discounts what is already known (Storkey 1997).
-    - `"perceptron"`: learns until each unit of each pattern is stable by the option `margin=0`,
-      or for `max_epochs=5000`. Past Gardner's capacity that cannot be reached: ask `is_stable`.
+      Dreyfus 1985). Even correlated patterns are all stable, so use it for pictures.
+    - `"storkey"`: local and incremental like Hebb's, but it subtracts crosstalk (Storkey 1997).
+    - `"perceptron"`: learns until every unit of every pattern has a stability above `margin=0`,
+      or for `max_epochs=5000` (Gardner 1988). Above capacity it fails, so check `is_stable`.
     - `"biased"`: Hebb's rule on ξ − a, where a is the patterns' mean, with the biases that make
       up for it (Amit, Gutfreund and Sompolinsky 1987).
     - `"mpf"`: minimum probability flow (Hillar, Sohl-Dickstein and Koepsell 2012). L-BFGS finds
@@ -59,12 +59,13 @@ def store(patterns: ArrayLike, rule: Rule = "hebb", **options: object) -> Net:
     The diagonal is zero under every rule.
 
     Args:
-        patterns: ±1. Under `jit` or `vmap`, any other value gives a net whose results are NaN.
-        rule: As above.
-        options: The rule's keyword arguments.
+        patterns: ±1, of shape (P, *shape). Under `jit` or `vmap`, any other value gives a net whose
+            results are NaN.
+        rule: The name of a learning rule, or a function.
+        **options: Keyword arguments for the learning rule, as listed above.
 
     Returns:
-        The net.
+        A `Net`.
 
     >>> store([[1, -1, 1, -1], [1, 1, -1, -1]])
     Net(shape=(4,), patterns=2, rule=hebb)
@@ -87,17 +88,17 @@ def dense(
 
     - `"polynomial"`: F = mⁿ for n = `degree`, scaled to E = −(N/n) Σ (m/N)ⁿ.
     - `"rectified"`: the same, with F = 0 where m < 0.
-    - `"exp"`: F = exp(m), reported as E = −log Σ exp(m).
+    - `"exp"`: F = exp(m), reported as E = −log Σ exp(m) (Demircigil et al. 2017).
     - Your own F. It is called once, on a float64 array of all overlaps from −N to N. If it passes
       2⁹⁰, the energy is divided by the power of two that brings it down to that.
 
     Args:
         patterns: ±1, of shape (P, *shape).
-        degree: Of a polynomial or rectified interaction.
-        interaction: As above.
+        degree: The power n of a polynomial or rectified interaction, at least 2.
+        interaction: The name of the interaction function F, or F itself.
 
     Returns:
-        The net.
+        A `Net`.
 
     >>> dense([[1, -1, 1, -1], [1, 1, -1, -1]], degree=4)
     Net(shape=(4,), patterns=2, rule=dense, degree=4, interaction=polynomial)
@@ -128,14 +129,14 @@ def add(net: Net, patterns: ArrayLike) -> Net: ...
 @overload
 def add(net: Modern, patterns: ArrayLike) -> Modern: ...
 def add(net: Net | Modern, patterns: ArrayLike) -> Net | Modern:
-    """Stores more patterns, in the way that the net stored its own.
+    """Stores more patterns in a net, by the same learning rule.
 
     Args:
         net: From `store`, `dense` or `modern`. A default β is chosen again, for all the patterns.
-        patterns: One pattern, or several.
+        patterns: One pattern of shape `net.shape`, or several, of shape (P, *shape).
 
     Returns:
-        The net that holds the old patterns followed by these.
+        A new net that holds the old patterns, followed by these.
 
     >>> add(store([[1, -1, 1, -1]]), [1, 1, -1, -1])
     Net(shape=(4,), patterns=2, rule=hebb)
@@ -172,13 +173,10 @@ def _learn(
 ) -> Net:
     learn = partial(_custom_rule, rule) if callable(rule) else RULES[rule]
     couplings = _with_nan_flag(learn(rows, math.prod(shape), **options), nan_flag)
-    # A traced option is no part of the net's structure, and so the net cannot be added to.
-    kept: Any = (
-        (rule, tuple(sorted(options.items())))
-        if all(map(np.isscalar, options.values()))
-        else (None,)
-    )
-    return Net(couplings, jax.device_put(rows), shape, *kept)
+    if not all(map(np.isscalar, options.values())):
+        # An array cannot be a static field, so the net forgets its rule, and `add` refuses it.
+        return Net(couplings, jax.device_put(rows), shape, None)
+    return Net(couplings, jax.device_put(rows), shape, rule, tuple(sorted(options.items())))
 
 
 def _hebb(rows: bits.Rows, size: int) -> Couplings:
@@ -247,7 +245,8 @@ def _unpack_if_memory_allows(rows: bits.Rows, size: int, needed: int | None = No
 
 
 def _without_biases(w: jax.Array) -> Matrix:
-    return Matrix(len(w), np.zeros((1, len(w)), np.float32), np.ones((), np.float32), w[None])
+    biases = jax.device_put(np.zeros((1, len(w)), np.float32))
+    return Matrix(len(w), biases, np.ones((), np.float32), w[None])
 
 
 def _custom_rule(

@@ -23,6 +23,9 @@ Job = Any
 """A kernel's arguments by name: integers, and pointers to the data of arrays."""
 Pointer = Any
 Vector = Any
+KernelFunction = Callable[[Job], None]
+Jitted = Callable[..., Any]
+"""A function that Numba compiles, and that only kernels call."""
 
 _OPTIONS = {
     "no_cpython_wrapper": True,
@@ -30,9 +33,9 @@ _OPTIONS = {
     "error_model": "numpy",
     "_nrt": False,  # kernels allocate nothing
 }
-inlined: Callable[[Callable[..., Any]], Any] = numba.njit(forceinline=True, **_OPTIONS)
+inlined: Callable[[Jitted], Jitted] = numba.njit(forceinline=True, **_OPTIONS)
 """For the functions of an inner loop."""
-jitted: Callable[[Callable[..., Any]], Any] = numba.njit(**_OPTIONS)
+jitted: Callable[[Jitted], Jitted] = numba.njit(**_OPTIONS)
 
 for _, _function in inspect.getmembers(noise, inspect.isfunction):
     if _function.__module__ == noise.__name__ and _function is not noise.bitcast:
@@ -80,7 +83,7 @@ def job_of_tile(typing: Any, job: _JobType, number: Any) -> Any:
     return job(job, types.int64), lower
 
 
-def to_llvm(kernel: Callable[[Job], None], dtypes: dict[str, np.dtype | None]) -> tuple[str, str]:
+def to_llvm(kernel: KernelFunction, dtypes: dict[str, np.dtype | None]) -> tuple[str, str]:
     """The optimised LLVM module, and the name of the kernel in it. None stands for an integer."""
     fields = {
         name: types.int64 if dtype is None else types.CPointer(numba.from_dtype(dtype))

@@ -1,7 +1,8 @@
 """Running a plan on the CPU's kernels, from NumPy or, through a callback, from traced code."""
 
-from collections.abc import Callable
-from typing import Any, TypeGuard
+import weakref
+from collections.abc import Callable, Hashable
+from typing import NamedTuple, TypeGuard
 
 import jax
 import numpy as np
@@ -13,14 +14,30 @@ from jnn.hopfield import bits, noise
 from jnn.hopfield.bits import WORD, ceil_div
 from jnn.hopfield.engines.plans import INVALID, Chains, EngineResult, Plan, Swaps, may_cycle
 from jnn.hopfield.engines.simd import layouts, native
-from jnn.hopfield.engines.simd.native import Scratch
+from jnn.hopfield.engines.simd.native import Arguments, BoundKernel, Kernel, Scratch
 from jnn.hopfield.engines.simd.validation import require_well_formed
 from jnn.hopfield.exact import as_pair
 from jnn.hopfield.nets.base import Couplings, Energy
 
-_NO_SEED, _NO_COOLING = np.zeros(2, np.uint32), np.ones(1, np.float32)
-_NO_SWAPS = Swaps(*np.zeros((3, 1), np.int32))
 _MAX_LADDERS_PER_TASK = 8
+_MAX_CACHED_UNITS = 2048
+_WORDS_PER_TASK = 2**17
+
+
+class _Job(NamedTuple):
+    """A kernel that is bound to a net, a plan and a size of batch."""
+
+    kernel: BoundKernel
+    tasks: int
+    tiles: int
+    """The number of tiles in a task."""
+    cost: float
+    """Roughly, the processor cycles of a run."""
+    constant: float
+    """The part of the scaled energy that the kernel leaves out."""
+
+
+_latest: weakref.WeakKeyDictionary[Couplings, tuple[Hashable, _Job]] = weakref.WeakKeyDictionary()
 
 
 def serves(net: Energy) -> TypeGuard[Couplings]:
@@ -31,7 +48,7 @@ def result_shapes(plan: Plan, chains: Chains) -> EngineResult:
     return _results(plan, chains, jax.ShapeDtypeStruct, jax.ShapeDtypeStruct)
 
 
-def _results(plan: Plan, chains: Chains, make: Any, make_states: Any) -> EngineResult:
+def _results(plan: Plan, chains: Chains, make: Callable, make_states: Callable) -> EngineResult:
     (count, size), stops = chains.states.shape, len(plan.stops)
     width, dtype = (ceil_div(size, WORD), np.uint32) if plan.packs_states else (size, np.float32)
     counts = [make((count,), np.int32) for _ in range(2 if plan.beta_gaps is None else 5)]
@@ -54,45 +71,134 @@ def advance(net: Couplings, plan: Plan, chains: Chains) -> EngineResult:
     return out
 
 
+def overlaps(patterns: np.ndarray, states: np.ndarray) -> np.ndarray | None:
+    """The overlaps of flat states with packed patterns, or None if a state is not ±1."""
+    (count, size), (stored, words) = states.shape, patterns.shape
+    out, is_invalid = native.aligned_empty((count, stored), np.float32), np.zeros(1, np.int64)
+    task = ceil_div(_WORDS_PER_TASK, words * (stored + WORD))
+    arguments = {
+        **layouts.pattern_arguments(patterns.T, stored, stored),
+        **{"size": size, "word_count": words, "word_step": 1, "chains": count, "task": task},
+        "states": _flat(states, np.float32),
+        "out": out,
+        "is_invalid": is_invalid,
+        "words": Scratch(np.uint32, words),
+        "short_row": Scratch(np.float32, WORD),
+    }
+    cost = count * words * (stored + WORD)
+    native.run(Kernel("overlap_kernels.overlaps", ()), arguments, ceil_div(count, task), cost)
+    return None if is_invalid[0] else out
+
+
 def _advance_into(out: EngineResult, net: Couplings, plan: Plan, chains: Chains) -> None:
-    require_well_formed(net, chains.states.shape[1])
-    count, stops = len(chains.states), _flat(plan.stops, np.int32)
-    sweeps = int(stops[-1]) - int(plan.first_sweep)
-    layout = layouts.LAYOUTS[type(net)](net, plan, max(count, plan.whole_batch), sweeps)
-    totals = np.empty((count, len(stops)))
+    totals = np.empty((len(chains.states), len(plan.stops)))
     out.sweeps[:] = 0
     for counts, so_far in zip(out.swaps or (), chains.swaps or (), strict=True):
         counts[:] = so_far
-    task = (
-        layout.tile if plan.beta_gaps is None else _chains_per_task(count, plan.rungs, layout.tile)
-    )
     arguments = {
         "out_states": out.states.view(np.float32),
         "out_words": out.states.view(np.uint32),
         "totals": totals,
         "sweeps": out.sweeps,
         "outcomes": out.outcomes,
-        "stops": stops,
-        # Without noise, a chain that has cycled is held while the others of its tile go on.
-        "holds_units": chains.clamp is not None or may_cycle(net, plan),
-        **_plan_arguments(net, plan),
-        **_chain_arguments(net, chains),
-        **_tile_arguments(net.size, layout.tile, layout.chain_words),
-        **_exchange_arguments(net, plan, task),
-        **(out.swaps or _NO_SWAPS)._asdict(),
-        **layout.arguments,
+        **_inputs(net, plan, chains),
+        **(out.swaps._asdict() if out.swaps else {}),
     }
-    tasks, tiles = ceil_div(count, task), ceil_div(task, layout.tile)
-    work = tasks * tiles * layout.tile * net.size * layout.cost * (sweeps + len(stops))
-    native.run(layout.kernel, arguments, tasks, work, tiles)
-    out.scaled_energy[:] = as_pair(totals + layout.constant)
+    job = _cached_job(net, plan, chains, arguments)
+    job.kernel.run(arguments, job.tasks, job.cost, job.tiles)
+    out.scaled_energy[:] = as_pair(totals + job.constant)
     if out.outcomes.max() == INVALID:
         out.scaled_energy[out.outcomes == INVALID] = np.nan
         out.states[out.outcomes == INVALID] = 0 if plan.packs_states else np.nan
 
 
+def _inputs(net: Couplings, plan: Plan, chains: Chains) -> Arguments:
+    """The arguments whose values may differ between two runs of one `_Job`."""
+    inputs: Arguments = {
+        "states": _flat(chains.states, np.float32),
+        "stops": _flat(plan.stops, np.int32),
+        "first_sweep": int(plan.first_sweep),
+    }
+    if plan.seed is not None:
+        inputs["seed"] = _flat(plan.seed, np.uint32)
+    if plan.cooling is not None:
+        inputs |= {"cooling": _flat(plan.cooling, np.float32), "cooling_step": 1}
+    if chains.clamp is not None:
+        mask = np.asarray(chains.clamp)
+        clamp = bits.pack(mask if mask.strides[0] else mask[:1])
+        inputs |= {"clamp": clamp, "clamp_step": clamp.shape[1] * (len(clamp) > 1)}
+    if chains.numbers is not None:
+        temperatures = _flat(chains.temperatures, np.float32)
+        inputs["numbers"] = _flat(chains.numbers, np.uint32)
+        inputs["noise_scale"] = 0.5 * np.float32(net.field_scale) * temperatures
+    if plan.beta_gaps is not None:
+        inputs["beta_gaps"] = np.resize(
+            _flat(plan.beta_gaps, np.float32), len(chains.states) + WORD
+        )
+        inputs["energy_scale"] = _flat(net.energy_scale, np.float32)
+    return inputs
+
+
+def _cached_job(net: Couplings, plan: Plan, chains: Chains, arguments: Arguments) -> _Job:
+    """Preparing a job takes longer than a small net's sweeps, so the last one is kept."""
+    sweeps = int(arguments["stops"][-1]) - arguments["first_sweep"]
+    settings = plan.update, plan.rule, plan.wants_energy, plan.wants_fields, plan.packs_states
+    sizes = chains.states.shape, len(plan.stops), sweeps, plan.whole_batch, plan.rungs
+    signature = settings, sizes, tuple(arguments)
+    if (kept := _latest.get(net)) is not None and kept[0] == signature:
+        return kept[1]
+    _latest.clear()
+    job = _prepare_job(net, plan, chains, arguments, sweeps)
+    # NumPy weights could be changed in place. jnn itself leaves only constants in NumPy.
+    is_mutable = any(isinstance(a, np.ndarray) and a.size > 2 for a in jax.tree.leaves(net))
+    if net.size <= _MAX_CACHED_UNITS and not is_mutable:
+        _latest[net] = signature, job
+    return job
+
+
+def _prepare_job(
+    net: Couplings, plan: Plan, chains: Chains, example: Arguments, sweeps: int
+) -> _Job:
+    require_well_formed(net, chains.states.shape[1])
+    count = len(chains.states)
+    layout = layouts.LAYOUTS[type(net)](net, plan, max(count, plan.whole_batch), sweeps)
+    task = (
+        layout.tile if plan.beta_gaps is None else _chains_per_task(count, plan.rungs, layout.tile)
+    )
+    fixed = {
+        "chains": count,
+        # Without noise, a chain that has cycled is held while the others of its tile go on.
+        "holds_units": chains.clamp is not None or may_cycle(net, plan),
+        **_default_inputs(net, count),
+        **_plan_arguments(net, plan),
+        **_tile_arguments(net.size, layout.tile, layout.chain_words),
+        **_exchange_arguments(plan, task),
+        **layout.arguments,
+    }
+    tasks, tiles = ceil_div(count, task), ceil_div(task, layout.tile)
+    cost = tasks * tiles * layout.tile * net.size * layout.cost * (sweeps + len(plan.stops))
+    return _Job(BoundKernel(layout.kernel, fixed, example), tasks, tiles, cost, layout.constant)
+
+
+def _default_inputs(net: Couplings, count: int) -> Arguments:
+    """Stand-ins for what `_inputs` leaves out, so that one compilation serves every plan."""
+    one = np.ones(1, np.float32)
+    return {
+        "seed": np.zeros(2, np.uint32),
+        "cooling": one,
+        "cooling_step": 0,
+        "clamp": np.zeros(ceil_div(net.size, WORD), np.uint32),
+        "clamp_step": 0,
+        "numbers": np.zeros(count, np.uint32),
+        "noise_scale": np.zeros(count, np.float32),
+        "beta_gaps": one,
+        "energy_scale": one,
+        **dict.fromkeys(Swaps._fields, np.zeros(1, np.int32)),
+    }
+
+
 def _chains_per_task(chains: int, rungs: int, tile: int) -> int:
-    """The chains of so many whole ladders that the cores finish first, with the fewest tiles."""
+    """The task size, in whole ladders, with the shortest makespan and the fewest tiles."""
 
     def cost(task: int) -> tuple[int, int]:
         tasks, tiles = ceil_div(chains, task), ceil_div(task, tile)
@@ -102,31 +208,21 @@ def _chains_per_task(chains: int, rungs: int, tile: int) -> int:
     return min(range(rungs, most + 1, rungs), key=cost)
 
 
-def _exchange_arguments(net: Couplings, plan: Plan, task: int) -> dict[str, Any]:
-    beta_gaps = scale = _NO_COOLING
-    if plan.beta_gaps is not None:
-        beta_gaps = np.resize(_flat(plan.beta_gaps, np.float32), task + WORD)
-        scale = _flat(net.energy_scale, np.float32)
+def _exchange_arguments(plan: Plan, task: int) -> Arguments:
     return {
         "task": task,
         "rungs": 0 if plan.beta_gaps is None else plan.rungs,
-        "beta_gaps": beta_gaps,
-        "energy_scale": scale,
         "row_totals": Scratch(np.float64, task + WORD),
         "row_words": Scratch(np.uint32, task + WORD),
         **dict.fromkeys(("row_accepts", "row_moves"), Scratch(np.int32, task + WORD)),
     }
 
 
-def _plan_arguments(net: Couplings, plan: Plan) -> dict[str, Any]:
+def _plan_arguments(net: Couplings, plan: Plan) -> Arguments:
     return {
         "size": net.size,
         "order": layouts.unit_order(net, plan),
-        "first_sweep": int(plan.first_sweep),
         "stop_count": len(plan.stops),
-        "seed": _NO_SEED if plan.seed is None else _flat(plan.seed, np.uint32),
-        "cooling": _NO_COOLING if plan.cooling is None else _flat(plan.cooling, np.float32),
-        "cooling_step": plan.cooling is not None,
         "is_thermal": plan.rule is not None,
         "is_metropolis": plan.rule == "metropolis",
         "is_shuffled": plan.update == "random",
@@ -139,28 +235,8 @@ def _plan_arguments(net: Couplings, plan: Plan) -> dict[str, Any]:
     }
 
 
-def _chain_arguments(net: Couplings, chains: Chains) -> dict[str, Any]:
-    count, words = len(chains.states), ceil_div(net.size, WORD)
-    clamp: np.ndarray = np.zeros((1, words), np.uint32)
-    if chains.clamp is not None:
-        mask = np.asarray(chains.clamp)
-        clamp = bits.pack(mask if mask.strides[0] else mask[:1])
-    numbers, noise_scale = np.zeros(count, np.uint32), np.zeros(count, np.float32)
-    if chains.numbers is not None:
-        numbers = _flat(chains.numbers, np.uint32)
-        noise_scale = 0.5 * np.float32(net.field_scale) * _flat(chains.temperatures, np.float32)
-    return {
-        "chains": count,
-        "states": _flat(chains.states, np.float32),
-        "clamp": clamp,
-        "clamp_step": words * (len(clamp) > 1),
-        "numbers": numbers,
-        "noise_scale": noise_scale,
-    }
-
-
-def _tile_arguments(size: int, tile: int, chain_words: int | None) -> dict[str, Any]:
-    """The working memory of `tiles` and `lanes`."""
+def _tile_arguments(size: int, tile: int, chain_words: int | None) -> Arguments:
+    """The working memory of `main_loop` and `unit_loop`."""
     words, by_unit = ceil_div(size, WORD), Scratch(np.uint32, size + layouts.PADDING)
     bits_of_tile = Scratch(np.uint32, tile * (chain_words or words))
     by_chain = Scratch(np.uint32, tile + WORD)

@@ -1,4 +1,4 @@
-"""Sweeps that pay for each flip and not for each unit, for dense weights.
+"""Sweeps with cached local fields, for dense weights. Their cost grows with the number of flips.
 
 Each chain carries its local fields, and lanes run over the units of a panel: `width` columns of
 the weights, which stay in cache while every chain of the tile visits them. A visit first adds the
@@ -9,13 +9,10 @@ Those rows are added in `partial`, which is int16 for int8 weights: at most `wid
 each times 2, sum to at most 2 · 127 · 128 < 2¹⁵ − 1.
 """
 
-from collections.abc import Callable
-from typing import Any
-
 import numpy as np
 
 from jnn.hopfield import noise
-from jnn.hopfield.engines.simd.compiler import Job, Vector, inlined, jitted
+from jnn.hopfield.engines.simd.compiler import Job, KernelFunction, Vector, inlined, jitted
 from jnn.hopfield.engines.simd.main_loop import (
     WORD,
     TileKernel,
@@ -43,11 +40,9 @@ from jnn.hopfield.engines.simd.vectors import (
     where,
 )
 
-Kernel = Callable[[Job], None]
 
-
-def cached_fields(width: int, partial: Any, exact: Any, is_hebbian: bool) -> Kernel:
-    """Fields are carried in `exact`. A Hebbian net's start from its patterns, which is quicker."""
+def cached_fields(width: int, partial: type, exact: type, is_hebbian: bool) -> KernelFunction:
+    """Fields have the dtype `exact`. A Hebbian net initialises them from its patterns."""
     words_in_panel, is_whole = width // WORD, exact is np.int32
     limit = int(np.iinfo(partial).max) if is_whole else 0
     count_overlaps = overlap_counter(1, WORD)
@@ -88,9 +83,9 @@ def cached_fields(width: int, partial: Any, exact: Any, is_hebbian: bool) -> Ker
 
     @jitted
     def begin_from_rows(job: Job) -> None:
-        """A state is the one of all +1, whose fields are the row sums, after some flips.
+        """Starts from the row sums, the fields of the all +1 state, and applies each −1 as a flip.
 
-        The 16 ways in which four units can flip are added up once for the whole tile.
+        The 16 combinations of four rows are summed once for the tile (the Four Russians method).
         """
         for panel in range(job.panels):
             for chain in range(job.tile):

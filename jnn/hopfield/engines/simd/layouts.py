@@ -1,10 +1,10 @@
 """For each kind of net: the kernel that suits a job, and the net's arrays laid out for it.
 
-Every width of number is chosen here from a bound that no state can exceed.
+Each integer dtype is chosen here, from a bound that no state can exceed.
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from jnn.core.devices import cores
 from jnn.hopfield.bits import WORD, ceil_div
 from jnn.hopfield.engines.plans import Plan
 from jnn.hopfield.engines.simd import native
-from jnn.hopfield.engines.simd.native import Kernel, Scratch, register_bytes
+from jnn.hopfield.engines.simd.native import Arguments, Kernel, Scratch, register_bytes
 from jnn.hopfield.engines.simd.weight_tables import Table, build_table, cached_table
 from jnn.hopfield.exact import EXACT
 from jnn.hopfield.nets.base import Couplings
@@ -35,7 +35,7 @@ _INT8, _INT16, _INT32 = 2**7 - 1, 2**15 - 1, 2**31 - 1
 
 class Layout(NamedTuple):
     kernel: Kernel
-    arguments: dict[str, Any]
+    arguments: Arguments
     tile: int
     """The chains that are swept together."""
     cost: float
@@ -43,7 +43,7 @@ class Layout(NamedTuple):
     constant: float = 0.0
     """The part of the scaled energy that the kernel leaves out."""
     chain_words: int | None = None
-    """If each chain's words lie together, how many there are."""
+    """The number of words of a chain if they are contiguous, or None if chains are interleaved."""
 
 
 def _hebbian(net: Hebbian, plan: Plan, chains: int, sweeps: int) -> Layout:
@@ -67,9 +67,9 @@ def _hebbian(net: Hebbian, plan: Plan, chains: int, sweeps: int) -> Layout:
 
 
 def _prefers_cached_fields(size: int, stored: int, chains: int, sweeps: int) -> bool:
-    """Whether going flip by flip beats going unit by unit, by their cycles for a unit of a chain.
+    """Whether cached local fields beat computing each from the overlaps, by a model of their cost.
 
-    The more crowded a net, the more sweeps its slowest chain takes, with few flips in each.
+    The higher the load, the more sweeps the slowest chain takes, with few flips in each.
     """
     likely_sweeps = min(sweeps, 3 + (stored / size / 0.035) ** 2)
     by_units = likely_sweeps * (stored / 32 + 0.5) * (1 if chains >= LANES else 2)
@@ -84,6 +84,20 @@ def _dense_memory(net: DenseMemory, plan: Plan, chains: int, sweeps: int) -> Lay
     return _dense(net, chains, [even, odd, precision * (abs(even) + abs(odd)), -values], scale)
 
 
+def _polynomial(net: Polynomial, plan: Plan, chains: int, sweeps: int) -> Layout:
+    layout, stored = _dense_memory(net, plan, chains, sweeps), int(net.stored)
+    # Each of 32 lanes sums its share of the terms, and no term exceeds four times F's slope.
+    if layout.tile > 1 or ceil_div(stored, WORD) * 4 * net.slope_bound > _INT32:
+        return layout
+    arguments = layout.arguments | {
+        "degree": net.degree,
+        "floor": 0 if net.rectified else -_INT32,
+        "even": Scratch(np.float64, 1),
+        "summary": Scratch(np.int32, layout.arguments["entries"]),
+    }
+    return Layout(Kernel("overlap_kernels.polynomial", ()), arguments, 1, 20 + stored / 4)
+
+
 def _exponential(net: Exponential, plan: Plan, chains: int, sweeps: int) -> Layout:
     odds = np.exp(np.arange(-2.0 * net.size, 1, 2).clip(-600))  # subnormal numbers are slow
     return _dense(net, chains, [odds, odds, 0 * odds, 0 * odds], None)
@@ -93,7 +107,7 @@ def _dense(
     net: OverlapEnergy, chains: int, columns: list[np.ndarray], scale: float | None
 ) -> Layout:
     stored = int(net.stored)
-    # A flip in any lane calls for new terms in all, which pays only while there are few.
+    # A flip in any lane recomputes the terms of all lanes, which pays only with few patterns.
     lanes, width = _lanes_and_width(chains if stored < 24 else 1, np.float64)
     entries = _round_up(stored, max(width, WORD) // lanes)
     arguments = _patterns(net, entries, lanes, np.float64) | {
@@ -105,19 +119,25 @@ def _dense(
     return Layout(kernel, arguments, lanes, 20 + stored / 2)
 
 
-def _patterns(net: OverlapEnergy, entries: int, lanes: int, dtype: Any) -> dict[str, Any]:
-    stored, columns = int(net.stored), 2 * entries + 64
-    patterns = np.zeros((len(net.patterns), columns), np.uint32)
-    patterns[:, :stored] = np.asarray(net.patterns)[:, :stored]
+def _patterns(net: OverlapEnergy, entries: int, lanes: int, dtype: type) -> Arguments:
+    return pattern_arguments(np.asarray(net.patterns), int(net.stored), entries, lanes) | {
+        "row": Scratch(dtype, entries + WORD),
+        "summary": Scratch(dtype, (entries + WORD) * lanes),
+    }
+
+
+def pattern_arguments(words: np.ndarray, stored: int, entries: int, lanes: int = 1) -> Arguments:
+    """The first `stored` patterns of `words`, which is (words, patterns), with padding."""
+    columns = 2 * entries + 64
+    patterns = np.zeros((len(words), columns), np.uint32)
+    patterns[:, :stored] = words[:, :stored]
     return {
         "patterns": patterns,
         "stored": stored,
         "columns": columns,
         "entries": entries,
         "is_stored": (np.arange(columns, dtype=np.int32) < stored).astype(np.int32),
-        "row": Scratch(dtype, entries + WORD),
         "overlaps": Scratch(np.int32, columns * lanes),
-        "summary": Scratch(dtype, (entries + WORD) * lanes),
     }
 
 
@@ -194,8 +214,8 @@ def _sparse(net: Sparse, plan: Plan, chains: int, sweeps: int) -> Layout:
     return Layout(Kernel("weight_kernels.sparse", (lanes, dtype)), arguments, lanes, cost, constant)
 
 
-def _sparse_runs(graph: dict[str, Any], neighbours: np.ndarray, ends: np.ndarray) -> Layout:
-    """With everything in the order of the sweep, which then reads memory from front to back."""
+def _sparse_runs(graph: Arguments, neighbours: np.ndarray, ends: np.ndarray) -> Layout:
+    """Permutes all arrays into sweep order, so that a sweep reads memory sequentially."""
     size = len(graph["biases"])
     order, places = graph["order"][:size], np.empty(size, np.uint32)
     places[order] = np.arange(size)
@@ -227,9 +247,9 @@ def unit_order(net: Couplings, plan: Plan) -> np.ndarray:
 def _level_schedule(
     order: np.ndarray, starts: np.ndarray, neighbours: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """An order with the same result, and the ends of its runs of up to 32 uncoupled units.
+    """An equivalent update order, by level scheduling, and the ends of its runs of uncoupled units.
 
-    Within a level it is by degree, so that the lengths of loops repeat.
+    A run has up to 32 units. A level is sorted by degree, so that loop lengths are predictable.
     """
     levels, degrees = np.zeros(len(starts) - 1, np.int64), np.diff(starts)
     graph = {"order": order, "starts": starts, "neighbours": neighbours, "levels": levels}
@@ -264,7 +284,9 @@ def _constant(net: ExplicitWeights) -> float:
 def _matrix_table(net: Matrix) -> Table:
     weights = _joined_planes(net)[0]
     # One plane of whole weights has fields below 2²³, which int32 holds.
-    dtypes = [np.float64] if weights.dtype == np.float64 else [np.int8, np.int16, np.float32]
+    dtypes: list[type] = (
+        [np.float64] if weights.dtype == np.float64 else [np.int8, np.int16, np.float32]
+    )
     outgoing = np.ascontiguousarray(weights.T if net.is_directed else weights)
     source = {"weights": outgoing, "last": Scratch(weights.dtype, WORD)}
     table = build_table(net.size, dtypes, source, is_hebbian=False)
@@ -292,7 +314,7 @@ def _hebbian_panels(net: Hebbian, chains: int) -> Layout:
     return layout._replace(constant=stored * size)
 
 
-def _panels(table: Table, chains: int, biases: np.ndarray, own: dict[str, Any]) -> Layout:
+def _panels(table: Table, chains: int, biases: np.ndarray, own: Arguments) -> Layout:
     shared, width, partial, exact = table
     size, panels = shared["size"], shared["panels"]
     tiles = cores() * ceil_div(chains, 128 * cores())
@@ -315,8 +337,8 @@ def _panels(table: Table, chains: int, biases: np.ndarray, own: dict[str, Any]) 
     return Layout(kernel, shared | arguments | own, tile, 4 + size / 64, 0, panels * width // WORD)
 
 
-def _lanes_and_width(chains: int, dtype: Any) -> tuple[int, int]:
-    """How many chains go abreast, and the entries of a vector that runs through their summary."""
+def _lanes_and_width(chains: int, dtype: type) -> tuple[int, int]:
+    """The number of chains in a vector, and the vector width for their summary."""
     if chains < _MIN_CHAINS_FOR_LANES:
         return 1, WORD
     return LANES, max(LANES, register_bytes() // np.dtype(dtype).itemsize)
@@ -333,7 +355,7 @@ def _round_up(count: int, multiple: int) -> int:
 
 LAYOUTS: dict[type, Callable[..., Layout]] = {
     Hebbian: _hebbian,
-    Polynomial: _dense_memory,
+    Polynomial: _polynomial,
     Tabulated: _dense_memory,
     Exponential: _exponential,
     Projection: _projection,

@@ -1,4 +1,4 @@
-"""The loop that every kernel runs: take some chains, sweep them, and write out their stops.
+"""The outer loop of every kernel: take some chains, sweep them, and write them out at each stop.
 
 A task is one tile of chains or, for parallel tempering, the tiles that hold some whole ladders. A
 swap leaves the states where they are, and changes which row of the batch each one stands for.
@@ -7,14 +7,23 @@ Inside, a state is a bit for each unit, set for −1. Word w of the tile's chain
 `job.words[w * job.word_step + c * job.chain_step]`, and likewise in `job.held`.
 """
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from jnn.hopfield import noise
+from jnn.hopfield.bits import WORD as WORD
 from jnn.hopfield.engines.plans import CONVERGED, CYCLED, INVALID, RUNNING
-from jnn.hopfield.engines.simd.compiler import Job, Pointer, Vector, inlined, jitted, job_of_tile
+from jnn.hopfield.engines.simd.compiler import (
+    Jitted,
+    Job,
+    KernelFunction,
+    Pointer,
+    Vector,
+    inlined,
+    jitted,
+    job_of_tile,
+)
 from jnn.hopfield.engines.simd.vectors import (
     any_lane,
     arange,
@@ -28,23 +37,21 @@ from jnn.hopfield.engines.simd.vectors import (
     where,
 )
 
-WORD = 32
-
 
 class TileKernel(NamedTuple):
-    """How a kernel treats a tile."""
+    """The functions by which a kernel processes one tile."""
 
-    begin: Any
-    """`(job)`: builds from the words whatever sweeps carry along."""
-    sweep: Any
+    begin: Jitted
+    """`(job)`: initialises the overlaps or fields from the packed states."""
+    sweep: Jitted
     """`(job, sweep)`: sets `job.moved` for each chain that changed."""
-    measure: Any
+    measure: Jitted
     """`(job)`: puts each chain's scaled energy in `job.tile_totals`."""
-    write_fields: Any
+    write_fields: Jitted
     """`(job, chain, start)`: puts one chain's local fields in `job.visited[start:]`."""
 
 
-def over_tiles(parts: TileKernel) -> Callable[[Job], None]:
+def over_tiles(parts: TileKernel) -> KernelFunction:
     begin, sweep_tile, measure, write_fields = parts
 
     def kernel(job: Job) -> None:
@@ -141,7 +148,11 @@ def _load_tile(job: Job, first: int, count: int) -> int:
     running = 0
     for chain in range(job.tile):
         own, at = first + min(chain, count - 1), chain * job.chain_step
-        is_valid = _pack(job, own, at)
+        is_valid = pack_state(job, own, at)
+        for word in range(job.word_count):
+            job.last_words[at] = job.older_words[at] = job.words[at]
+            job.held[at] = job.clamp[own * job.clamp_step + word]
+            at += job.word_step
         _assign_row(job, chain, own)
         job.running[chain] = is_valid and chain < count
         running += job.running[chain]
@@ -151,8 +162,8 @@ def _load_tile(job: Job, first: int, count: int) -> int:
 
 
 @inlined
-def _pack(job: Job, chain: int, at: int) -> bool:
-    """Whether every value is ±1."""
+def pack_state(job: Job, chain: int, at: int) -> bool:
+    """Packs a row of `job.states` into `job.words[at:]`. Returns whether every value is ±1."""
     size, row = job.size, chain * job.size
     invalid_bits = full(WORD, 0, np.uint32)
     for first in range(0, size, WORD):
@@ -165,9 +176,7 @@ def _pack(job: Job, chain: int, at: int) -> bool:
                 job.short_row[unit] = job.states[row + max(0, start + unit)]
             values = load(job.short_row, 0, WORD)
         invalid_bits |= (bitcast(values, np.uint32) << 1) ^ (0x3F800000 << 1)
-        word = first_lane(as_bits(values < 0) >> (first - start))
-        job.words[at] = job.last_words[at] = job.older_words[at] = word
-        job.held[at] = job.clamp[chain * job.clamp_step + first // WORD]
+        job.words[at] = first_lane(as_bits(values < 0) >> (first - start))
         at += job.word_step
     return not any_lane(invalid_bits != 0)
 
@@ -206,7 +215,7 @@ def flags_of(word: int) -> Vector:
 
 @jitted
 def _retire_finished(job: Job, first: int, count: int) -> int:
-    """After a sweep without noise. Gives the number of chains that are still running."""
+    """Stops the chains that converged or cycled, and returns how many are still running."""
     running = 0
     for chain in range(count):
         if not job.running[chain]:
@@ -247,7 +256,7 @@ def hash_all(job: Job, sweep: int, which: int, counters: Pointer, count: int, ou
 
 @inlined
 def thresholds(job: Job, unit_words: Vector, chain_words: Vector, noise_scale: Vector) -> Vector:
-    """For Metropolis' rule, those of a unit that is now +1."""
+    """Thermal thresholds for the local fields. For Metropolis, they assume that sᵢ = +1."""
     words = noise.combine(unit_words, chain_words)
     return noise_scale * (noise.exponential(words) if job.is_metropolis else noise.logistic(words))
 

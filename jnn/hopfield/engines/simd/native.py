@@ -4,6 +4,7 @@ Numba's own cache is not used: it is made of pickles, it needs Numba imported, w
 than most runs, and processes that fill it together can overwrite each other's entries.
 """
 
+import array
 import collections
 import contextlib
 import ctypes
@@ -22,6 +23,7 @@ from typing import Any, NamedTuple
 import llvmlite
 import llvmlite.binding as llvm
 import numpy as np
+from numpy.typing import DTypeLike
 
 from jnn.core.devices import cores
 from jnn.core.folders import cache_folder
@@ -37,82 +39,104 @@ _POOL = futures.ThreadPoolExecutor(cores(), "jnn-simd")  # starts no thread unti
 _COMPILING = threading.Lock()
 _WORKER = threading.local()
 """In a thread of `thread_map`, holds the `counter` by which its kernels can be stopped."""
+_COUNTER = np.zeros(2, np.int64)  # gives the dtype; each run has a counter of its own
 _UNUSED = (ctypes.c_int64 * 1)()  # Numba's convention has places for a result and for an error
+
+Arguments = dict[str, Any]
+"""A kernel's arguments by name. Each is an integer, a NumPy array or a `Scratch`."""
 
 
 class Scratch(NamedTuple):
     """Zeroed working memory, of which each thread gets its own."""
 
-    dtype: Any
+    dtype: DTypeLike
     length: int
 
 
 class Kernel(NamedTuple):
     factory: str
     """`module.function`, which makes the kernel from `options`."""
-    options: tuple[Any, ...]
+    options: tuple[object, ...]
 
 
-def aligned_empty(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+def aligned_empty(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
     """On a cache line's boundary, where vectors load fastest and JAX adopts it without a copy."""
     raw = np.empty(np.dtype(dtype).itemsize * math.prod(shape) + _ALIGNMENT, np.uint8)
     return np.ndarray(shape, dtype, raw, -_address(raw) % _ALIGNMENT)
 
 
-def run(kernel: Kernel, arguments: dict[str, Any], tasks: int, cost: float, tiles: int = 1) -> None:
-    """Calls the kernel from some threads, each of which takes tasks until there are none left.
+def run(kernel: Kernel, arguments: Arguments, tasks: int, cost: float) -> None:
+    """Binds a kernel to its arguments, and runs it once."""
+    BoundKernel(kernel, arguments, {}).run({}, tasks, cost)
 
-    The kernel finds the next task in `job.counter[0]`, and returns early once `job.counter[1]`
-    is set. Arrays must be C-contiguous. Each thread has working memory for so many `tiles`.
+
+class BoundKernel:
+    """A kernel, with the table of its arguments built once for many runs.
+
+    `fixed` are the arguments that all runs share. `example` gives the names and dtypes of those
+    that each run supplies, which may also override fixed ones. Arrays must be C-contiguous.
     """
-    is_worker = hasattr(_WORKER, "counter")
-    counter = _WORKER.counter if is_worker else np.zeros(2, np.int64)
-    counter[0] = 0
-    arguments = arguments | {"counter": counter}
-    dtypes = tuple([getattr(value, "dtype", None) for value in arguments.values()])
-    function = _load_kernel(kernel, tuple(arguments), dtypes)
 
-    entries, scratch, needed = _argument_table(arguments)
+    def __init__(self, kernel: Kernel, fixed: Arguments, example: Arguments) -> None:
+        self.kernel, self._fixed = kernel, fixed  # the table points into these arrays
+        arguments = fixed | example | {"counter": _COUNTER}
+        dtypes = tuple([getattr(value, "dtype", None) for value in arguments.values()])
+        self._function = _load_kernel(kernel, tuple(arguments), dtypes)
+        self._places = {name: place for place, name in enumerate(arguments)}
+        self._table, self._scratch, self._scratch_bytes = _argument_table(arguments)
 
-    def work() -> None:
-        memory = np.zeros(tiles * needed + _ALIGNMENT, np.uint8)
-        table, start = (ctypes.c_int64 * (tiles * len(entries)))(*tiles * entries), _address(memory)
+    def run(self, arguments: Arguments, tasks: int, cost: float, tiles: int = 1) -> None:
+        """Calls the kernel from some threads, each of which takes tasks until none are left.
+
+        The kernel finds the next task in `job.counter[0]`, and returns early once
+        `job.counter[1]` is set. Each thread has scratch memory for `tiles` tiles.
+        """
+        is_worker = hasattr(_WORKER, "counter")
+        counter = _WORKER.counter if is_worker else np.zeros(2, np.int64)
+        counter[0] = 0
+        table = self._table[:]
+        for name, value in (*arguments.items(), ("counter", counter)):
+            table[self._places[name]] = _entry(value)
+
+        threads = max(1, min(cores(), tasks, int(cost / _COST_PER_THREAD)))
+        # A long run is left to the pool, so that this thread can respond to Ctrl-C.
+        takes_part = cost < _UNINTERRUPTED_COST
+        if is_worker or (threads == 1 and takes_part):
+            self._call(table, tiles)
+            if counter[1]:
+                raise futures.CancelledError
+            return
+        others = [_POOL.submit(self._call, table, tiles) for _ in range(threads - takes_part)]
+        try:
+            if takes_part:
+                self._call(table, tiles)
+            for other in others:
+                if not (takes_part and other.cancel()):
+                    other.result()
+        finally:
+            counter[1] = 1
+            futures.wait([other for other in others if not other.cancel()])  # they use the arrays
+
+    def _call(self, table: "array.array[int]", tiles: int) -> None:
+        memory = np.zeros(tiles * self._scratch_bytes + _ALIGNMENT, np.uint8)
+        tables, start = table * tiles, _address(memory)
         for tile in range(tiles):
-            first, own = tile * len(entries), start + -start % _ALIGNMENT + tile * needed
-            for place in scratch:
-                table[first + place] += own
-        function(_UNUSED, _UNUSED, table)
-
-    if is_worker:
-        work()
-        if counter[1]:
-            raise futures.CancelledError
-        return
-    threads = max(1, min(cores(), tasks, int(cost / _COST_PER_THREAD)))
-    # A long run is left to the pool, so that this thread can hear Ctrl-C.
-    takes_part = cost < _UNINTERRUPTED_COST
-    others = [_POOL.submit(work) for _ in range(threads - takes_part)]
-    try:
-        if takes_part:
-            work()
-        for other in others:
-            if not (takes_part and other.cancel()):
-                other.result()
-    finally:
-        counter[1] = 1
-        futures.wait([other for other in others if not other.cancel()])  # they use the arrays
+            first, own = tile * len(table), start + -start % _ALIGNMENT + tile * self._scratch_bytes
+            for place in self._scratch:
+                tables[first + place] += own
+        self._function(_UNUSED, _UNUSED, tables.buffer_info()[0])
 
 
-def thread_map(
-    function: Callable[[Any], Any], items: Iterable[Any], most: int
-) -> Generator[Any, None, None]:
+def thread_map[T, R](
+    function: Callable[[T], R], items: Iterable[T], most: int
+) -> Generator[R, None, None]:
     """`map`, on a thread for each core, up to `most`. The kernels of an item stay on its thread.
 
     Closing the generator, as Ctrl-C does, stops the kernels that are under way.
     """
     threads = min(cores(), most)
     counters = np.zeros((threads, 16), np.int64)  # no two share a cache line
-    unused, waiting = list(counters), collections.deque[futures.Future[Any]]()
+    unused, waiting = list(counters), collections.deque[futures.Future[R]]()
 
     def begin() -> None:
         _WORKER.counter = unused.pop()
@@ -130,23 +154,28 @@ def thread_map(
             pool.shutdown(cancel_futures=True)
 
 
-def _argument_table(arguments: dict[str, Any]) -> tuple[list[int], list[int], int]:
+def _argument_table(arguments: Arguments) -> tuple["array.array[int]", list[int], int]:
     """The kernel's table, which of its entries point into scratch memory, and the size of that."""
-    entries: list[int] = []
-    scratch, needed = [], 0
+    table, scratch, needed = array.array("q"), [], 0
     for value in arguments.values():
         if type(value) is Scratch:
-            scratch.append(len(entries))
-            entries.append(needed)
+            scratch.append(len(table))
+            table.append(needed)
             needed += -(-value.length * np.dtype(value.dtype).itemsize // _ALIGNMENT) * _ALIGNMENT
         else:
-            entries.append(_address(value) if type(value) is np.ndarray else value)
-    return entries, scratch, needed
+            table.append(_entry(value))
+    return table, scratch, needed
 
 
-def _address(array: np.ndarray) -> int:
-    assert array.flags.c_contiguous
-    return array.ctypes.data
+def _entry(value: Any) -> int:
+    return _address(value) if type(value) is np.ndarray else value
+
+
+def _address(data: np.ndarray) -> int:
+    assert data.flags.c_contiguous
+    if data.flags.writeable and data.size:  # twice as fast as NumPy's own way
+        return ctypes.addressof(ctypes.c_char.from_buffer(data))
+    return data.ctypes.data
 
 
 @cache

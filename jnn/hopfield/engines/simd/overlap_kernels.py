@@ -5,13 +5,19 @@ many chains a vector spans a few entries, and with one chain many, so one loop s
 """
 
 import math
-from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
-from jnn.hopfield.engines.simd.compiler import Job, Pointer, Vector, inlined, jitted
-from jnn.hopfield.engines.simd.main_loop import WORD
+from jnn.hopfield.engines.simd.compiler import (
+    Jitted,
+    Job,
+    KernelFunction,
+    Pointer,
+    Vector,
+    inlined,
+    jitted,
+)
+from jnn.hopfield.engines.simd.main_loop import WORD, pack_state
 from jnn.hopfield.engines.simd.unit_loop import NetKernels, state_reader, unit_by_unit
 from jnn.hopfield.engines.simd.vectors import (
     bitcast,
@@ -22,17 +28,17 @@ from jnn.hopfield.engines.simd.vectors import (
     load_repeated,
     popcount,
     store,
+    take_next,
     tile,
     where,
 )
 from jnn.hopfield.nets.dense import TIE_MARGIN
 from jnn.hopfield.noise import log
 
-Kernel = Callable[[Job], None]
 _COSH, _SINH = math.cosh(2), math.sinh(2)
 
 
-def hebbian(lanes: int, width: int, dtype: Any) -> Kernel:
+def hebbian(lanes: int, width: int, dtype: type) -> KernelFunction:
     """N·hᵢ = Σ ξᵢm − P·sᵢ. In int16, patterns p and p + `entries` share an int32 entry."""
     in_pairs = dtype is np.int16
     carried = np.int32 if in_pairs else dtype
@@ -69,7 +75,7 @@ def hebbian(lanes: int, width: int, dtype: Any) -> Kernel:
     return unit_by_unit(lanes, NetKernels(summarize, local_field, flip, measure))
 
 
-def dense(lanes: int, width: int, is_exponential: bool) -> Kernel:
+def dense(lanes: int, width: int, is_exponential: bool) -> KernelFunction:
     """E = −ΣF(m): 4hᵢ = Σ ξᵢ·even(m) + sᵢ·Σ odd(m), with both looked up in a table over m.
 
     Its columns are even, odd, their rounding, and −F. For E = −log Σ exp(m), both are exp(m − top),
@@ -121,9 +127,7 @@ def dense(lanes: int, width: int, is_exponential: bool) -> Kernel:
     @jitted
     def measure(job: Job) -> None:
         for lane in range(lanes):
-            job.tile_totals[lane] = 0
-            for at in range(lane, job.stored * lanes, lanes):
-                job.tile_totals[lane] += job.table[2 * (job.overlaps[at] + job.size) + 3]
+            job.tile_totals[lane] = _tabulated_energy(job, lane, lanes)
         if is_exponential:
             logs = log(load(job.odd, 0, lanes).astype(np.float32)).astype(np.float64)
             store(job.tile_totals, 0, 0 - load(job.top, 0, lanes) - logs)
@@ -131,7 +135,100 @@ def dense(lanes: int, width: int, is_exponential: bool) -> Kernel:
     return unit_by_unit(lanes, NetKernels(summarize, local_field, flip, measure))
 
 
-def projection(lanes: int, width: int) -> Kernel:
+def polynomial() -> KernelFunction:
+    """`dense` for one chain and F(m) = max(m, floor)ⁿ, where int32 holds the terms of a field.
+
+    The terms are computed in vectors, which is several times faster than looking them up. Powers
+    may wrap around, since only their differences need to fit.
+    """
+    count_overlaps = overlap_counter(1, WORD)
+
+    @jitted
+    def update_terms(job: Job) -> None:
+        even_sums, odd_sums = full(WORD, 0, np.int32), full(WORD, 0, np.int32)
+        for at in range(0, job.entries, WORD):
+            m, is_stored = load(job.overlaps, at, WORD), 0 - load(job.is_stored, at, WORD)
+            below, middle, above = _power(job, m - 2), _power(job, m), _power(job, m + 2)
+            even = (above - below) & is_stored
+            store(job.summary, at, even)
+            even_sums += even
+            odd_sums += (middle + middle - above - below) & is_stored
+        store(job.even, 0, fold(even_sums.astype(np.float64), 1))
+        store(job.odd, 0, fold(odd_sums.astype(np.float64), 1))
+
+    @jitted
+    def summarize(job: Job) -> None:
+        count_overlaps(job, 0)
+        update_terms(job)
+
+    @inlined
+    def local_field(job: Job, unit: int, negative: Vector) -> Vector:
+        opposed = full(WORD, 0, np.int32)
+        for at in range(0, job.entries, WORD):
+            opposed += load(job.summary, at, WORD) & _negative_mask(job, unit, at)
+        gain = load(job.even, 0, 1) - fold(opposed.astype(np.float64), 1) * 2
+        odd = load(job.odd, 0, 1)
+        return (gain + where(negative, 0 - odd, odd)) * job.scale[0]
+
+    @inlined
+    def flip(job: Job, unit: int, negative: Vector, flips: Vector) -> None:
+        change = tile(where(negative, full(1, -2, np.int32), 2), WORD)
+        for at in range(0, job.entries, WORD):
+            mask = _negative_mask(job, unit, at)
+            store(job.overlaps, at, load(job.overlaps, at, WORD) + ((change ^ mask) - mask))
+        update_terms(job)
+
+    @jitted
+    def measure(job: Job) -> None:
+        job.tile_totals[0] = _tabulated_energy(job, 0, 1)
+
+    return unit_by_unit(1, NetKernels(summarize, local_field, flip, measure))
+
+
+@inlined
+def _power(job: Job, m: Vector) -> Vector:
+    base = power = where(m < job.floor, job.floor, m)
+    for _ in range(job.degree - 1):
+        power *= base
+    return power
+
+
+@inlined
+def _negative_mask(job: Job, unit: int, first: int) -> Vector:
+    """For 32 patterns, all ones where the unit is −1 in the pattern, and zero elsewhere."""
+    words = load(job.patterns, (unit >> 5) * job.columns + first, WORD)
+    return bitcast(words << (31 - (unit & 31)), np.int32) >> 31
+
+
+@inlined
+def _tabulated_energy(job: Job, lane: int, lanes: int) -> float:
+    total = 0.0
+    for at in range(lane, job.stored * lanes, lanes):
+        total += job.table[2 * (job.overlaps[at] + job.size) + 3]
+    return total
+
+
+def overlaps() -> KernelFunction:
+    """Fills `job.out` with ξ·s / N, or sets `job.is_invalid[0]` if a state is not ±1."""
+    count_overlaps = overlap_counter(1, WORD)
+
+    def kernel(job: Job) -> None:
+        while not job.counter[1]:
+            first = take_next(job.counter) * job.task
+            if first >= job.chains:
+                break
+            for chain in range(first, min(first + job.task, job.chains)):
+                if not pack_state(job, chain, 0):
+                    job.is_invalid[0] = 1
+                count_overlaps(job, 0)
+                out, counts, size = job.out, job.overlaps, np.float32(job.size)
+                for pattern in range(job.stored):
+                    out[chain * job.stored + pattern] = np.float32(counts[pattern]) / size
+
+    return kernel
+
+
+def projection(lanes: int, width: int) -> KernelFunction:
     """hᵢ = Qᵢ·(Qᵀs) + self-weight·sᵢ + bias."""
     dot, add_row = _products(lanes, width, np.float32, False)
     negative_at = state_reader(lanes)
@@ -166,7 +263,7 @@ def projection(lanes: int, width: int) -> Kernel:
     return unit_by_unit(lanes, NetKernels(summarize, local_field, flip, measure, rounds=True))
 
 
-def _products(lanes: int, width: int, dtype: Any, in_pairs: bool) -> tuple[Any, Any]:
+def _products(lanes: int, width: int, dtype: type, in_pairs: bool) -> tuple[Jitted, Jitted]:
     step = width // lanes
 
     @inlined
@@ -197,7 +294,7 @@ def _products(lanes: int, width: int, dtype: Any, in_pairs: bool) -> tuple[Any, 
     return dot, add_row
 
 
-def overlap_counter(lanes: int, width: int) -> Any:
+def overlap_counter(lanes: int, width: int) -> Jitted:
     """`count_overlaps(job, start)` fills `job.overlaps` for the states at `job.words[start:]`."""
 
     @jitted

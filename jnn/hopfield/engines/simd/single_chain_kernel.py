@@ -5,12 +5,10 @@ The chain carries its local fields, and a flip adds to those of the unit's neigh
 weights without rounding unless their sizes are more than about 2²⁴ apart.
 """
 
-from collections.abc import Callable
-
 import numpy as np
 
 from jnn.hopfield import noise
-from jnn.hopfield.engines.simd.compiler import Job, inlined, jitted
+from jnn.hopfield.engines.simd.compiler import Job, KernelFunction, inlined, jitted
 from jnn.hopfield.engines.simd.layouts import NOISE_BUFFER
 from jnn.hopfield.engines.simd.main_loop import (
     WORD,
@@ -35,7 +33,7 @@ from jnn.hopfield.engines.simd.vectors import (
 _SWEEPS_BETWEEN_SUMS = 1024
 
 
-def single_chain() -> Callable[[Job], None]:
+def single_chain() -> KernelFunction:
     wide = register_bytes() // 4
 
     @jitted

@@ -1,11 +1,8 @@
-"""Laying dense weights out in the panels that `panels` reads."""
-
-from collections.abc import Callable
-from typing import Any
+"""Laying dense weights out in the panels that `field_kernel` reads."""
 
 import numpy as np
 
-from jnn.hopfield.engines.simd.compiler import Job, Vector, inlined
+from jnn.hopfield.engines.simd.compiler import Job, KernelFunction, Vector, inlined
 from jnn.hopfield.engines.simd.main_loop import (
     WORD,
 )
@@ -22,10 +19,8 @@ from jnn.hopfield.engines.simd.vectors import (
     where,
 )
 
-Kernel = Callable[[Job], None]
 
-
-def transpose() -> Kernel:
+def transpose() -> KernelFunction:
     """Packs each unit's values in the patterns, 64 to a word."""
 
     def kernel(job: Job) -> None:
@@ -39,7 +34,9 @@ def transpose() -> Kernel:
     return kernel
 
 
-def tabulate(width: int, dtype: Any, partial: Any, exact: Any, is_hebbian: bool) -> Kernel:
+def tabulate(
+    width: int, dtype: type, partial: type, exact: type, is_hebbian: bool
+) -> KernelFunction:
     """Lays the weights out in panels. `job.lost[0]` is set if `dtype` cannot hold one of them."""
 
     @inlined

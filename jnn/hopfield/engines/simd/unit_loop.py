@@ -1,12 +1,11 @@
 """The textbook loop, unit by unit, with a chain in each lane of a vector."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from jnn.hopfield import noise
-from jnn.hopfield.engines.simd.compiler import Job, Vector, inlined, jitted
+from jnn.hopfield.engines.simd.compiler import Jitted, Job, KernelFunction, Vector, inlined, jitted
 from jnn.hopfield.engines.simd.layouts import NOISE_BUFFER
 from jnn.hopfield.engines.simd.main_loop import (
     WORD,
@@ -32,13 +31,13 @@ from jnn.hopfield.noise import SHUFFLE_ROUNDS
 class NetKernels(NamedTuple):
     """What the loop needs of a kind of net. `negative` is a mask of the chains with sᵢ = −1."""
 
-    summarize: Any
+    summarize: Jitted
     """`(job)`: builds the summary of the states from their words."""
-    local_field: Any
+    local_field: Jitted
     """`(job, unit, negative)`."""
-    flip: Any
+    flip: Jitted
     """`(job, unit, negative, flips)`: updates the summary to the unit's new states."""
-    measure: Any
+    measure: Jitted
     """As in `TileKernel`."""
     is_sparse: bool = False
     """If so, a flip costs less than a mispredicted branch."""
@@ -46,7 +45,7 @@ class NetKernels(NamedTuple):
     """Whether flips leave rounding in the summary."""
 
 
-def unit_by_unit(lanes: int, rules: NetKernels) -> Callable[[Job], None]:
+def unit_by_unit(lanes: int, rules: NetKernels) -> KernelFunction:
     summarize, local_field, flip, measure, is_sparse, rounds = rules
     negative_at, units_per_draw = state_reader(lanes), NOISE_BUFFER // lanes
     wide = register_bytes() // 4  # noise is a long chain of operations, so many go together
@@ -117,7 +116,7 @@ def unit_by_unit(lanes: int, rules: NetKernels) -> Callable[[Job], None]:
     return over_tiles(TileKernel(summarize, sweep_tile, measure, write_fields))
 
 
-def state_reader(lanes: int) -> Any:
+def state_reader(lanes: int) -> Jitted:
     @inlined
     def negative_at(job: Job, unit: int) -> Vector:
         return (load(job.words, (unit >> 5) * lanes, lanes) & (1 << (unit & 31))) != 0

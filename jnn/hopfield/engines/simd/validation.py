@@ -1,4 +1,4 @@
-"""Kernels check no index, so a net's arrays are checked before they see it."""
+"""Kernels do no bounds checking, so a net's arrays are validated before they run."""
 
 from functools import singledispatch
 

@@ -1,11 +1,8 @@
-"""Unit-by-unit kernels for nets that list their weights."""
-
-from collections.abc import Callable
-from typing import Any
+"""Unit-by-unit kernels for nets with explicit weights."""
 
 import numpy as np
 
-from jnn.hopfield.engines.simd.compiler import Job, Vector, inlined, jitted
+from jnn.hopfield.engines.simd.compiler import Job, KernelFunction, Vector, inlined, jitted
 from jnn.hopfield.engines.simd.main_loop import WORD
 from jnn.hopfield.engines.simd.unit_loop import NetKernels, state_reader, unit_by_unit
 from jnn.hopfield.engines.simd.vectors import (
@@ -20,10 +17,10 @@ from jnn.hopfield.engines.simd.vectors import (
 )
 
 _INT8_IN_INT16 = 256
-"""So many int8 numbers add up within int16."""
+"""This many int8 numbers can be summed in int16."""
 
 
-def sparse(lanes: int, dtype: Any) -> Callable[[Job], None]:
+def sparse(lanes: int, dtype: type) -> KernelFunction:
     """hᵢ = Σ wᵢⱼsⱼ + biasᵢ over a unit's neighbours, which come in fours.
 
     In int8, all weights are ±`job.magnitude[0]`. The summary then holds s and, after it, −s, and
@@ -90,7 +87,7 @@ def sparse(lanes: int, dtype: Any) -> Callable[[Job], None]:
     return unit_by_unit(lanes, NetKernels(summarize, local_field, flip, measure, is_sparse=True))
 
 
-def matrix(lanes: int, dtype: Any) -> Callable[[Job], None]:
+def matrix(lanes: int, dtype: type) -> KernelFunction:
     """Each chain carries Σ wᵢⱼsⱼ for all units, and a flip adds a row of weights to that."""
     negative_at = state_reader(lanes)
 
@@ -113,7 +110,7 @@ def matrix(lanes: int, dtype: Any) -> Callable[[Job], None]:
 
     @jitted
     def summarize(job: Job) -> None:
-        """A state is the one of all +1, whose sums are those of the rows, after some flips."""
+        """Starts from the row sums, the fields of the all +1 state, and flips each −1."""
         for lane in range(lanes):
             for unit in range(job.size):
                 job.summary[lane * job.entries + unit] = job.row_sums[unit]
@@ -133,7 +130,7 @@ def matrix(lanes: int, dtype: Any) -> Callable[[Job], None]:
     return unit_by_unit(lanes, NetKernels(summarize, local_field, flip, measure, rounds=True))
 
 
-def levels() -> Callable[[Job], None]:
+def levels() -> KernelFunction:
     """Gives each unit a level above those of its neighbours that come before it in `job.order`.
 
     Sweeping level by level then has the same result, and the units of a level need not wait for

@@ -1,34 +1,35 @@
-"""A dense net's weights as the flip-by-flip kernel reads them, made once for each net."""
+"""A dense net's weights, packed into panels for `field_kernel`, and cached between calls."""
 
 import weakref
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
 
+from jnn.core.arrays import AnyArray
 from jnn.hopfield.bits import WORD, ceil_div
 from jnn.hopfield.engines.simd import native
-from jnn.hopfield.engines.simd.native import Kernel, aligned_empty, register_bytes
+from jnn.hopfield.engines.simd.native import Arguments, Kernel, aligned_empty, register_bytes
 from jnn.hopfield.nets.base import Couplings
 
 _WIDEST_PANEL = 128
 
 
 class Table(NamedTuple):
-    arguments: dict[str, Any]
+    arguments: Arguments
     width: int
-    """The units of a panel."""
-    partial: Any
+    """The number of units in a panel."""
+    partial: type
     """The dtype in which a panel's rows are added."""
-    exact: Any
+    exact: type
     """The dtype of the fields."""
 
 
 _latest: weakref.WeakKeyDictionary[Couplings, Table] = weakref.WeakKeyDictionary()
 
 
-def cached_table(net: Couplings, weights: Any, make: Callable[[], Table]) -> Table:
+def cached_table(net: Couplings, weights: AnyArray, make: Callable[[], Table]) -> Table:
     """The table of the net's `weights`, kept until the net is dropped or another is run."""
     if (kept := _latest.get(net)) is not None:
         return kept
@@ -39,8 +40,8 @@ def cached_table(net: Couplings, weights: Any, make: Callable[[], Table]) -> Tab
     return made
 
 
-def build_table(size: int, dtypes: list[Any], source: dict[str, Any], is_hebbian: bool) -> Table:
-    """With the weights in the first of `dtypes` that holds them all."""
+def build_table(size: int, dtypes: list[type], source: Arguments, is_hebbian: bool) -> Table:
+    """Packs the weights, in the first of `dtypes` that holds all of them exactly."""
     for dtype in dtypes:
         exact = np.int32 if dtype in (np.int8, np.int16) else dtype
         partial = np.int16 if dtype is np.int8 else exact
