@@ -5,6 +5,7 @@ import itertools
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.typing import DTypeLike
 
 from jnn.core.checks import require_count
 from jnn.layers.base import Layer, Params, require_axes, require_width
@@ -20,15 +21,22 @@ def attend(
     q: Array, k: Array, v: Array, beta: float, allowed: Array | None = None
 ) -> tuple[Array, tuple]:
     """Y = PV with P = softmax(β QKᵀ), over the last two axes."""
-    scores = (beta * q) @ k.mT
+    scores = _product(beta * q, k.mT)
     if allowed is not None:
         scores = jnp.where(allowed, scores, jnp.finfo(scores.dtype).min)
     # P = E/Z is never formed: dividing Y instead spares passes over the largest array.
     e = jnp.exp(scores - lax.stop_gradient(scores.max(-1, keepdims=True)))
     wide = jnp.float32 if e.dtype == jnp.float16 else None  # whose range the sums could exceed
     z = e.sum(-1, wide, keepdims=True)
-    y = (jnp.matmul(e, v, preferred_element_type=wide) / z).astype(jnp.result_type(e, v))
+    y = (_product(e, v, wide) / z).astype(jnp.result_type(e, v))
     return y, (q, k, v, e, z, y, allowed)
+
+
+def _product(a: Array, b: Array, dtype: DTypeLike | None = None) -> Array:
+    """`a @ b`. For one query a head, as in `generate`, a sum is quicker than many thin products."""
+    if a.ndim > 2 and a.shape[-2] == 1:
+        return (a.mT * b).sum(-2, dtype, keepdims=True)
+    return jnp.matmul(a, b, preferred_element_type=dtype)
 
 
 def attend_backward(saved: tuple, beta: float, delta: Array) -> tuple[Array, Array, Array]:
@@ -126,15 +134,28 @@ class Attention(Layer):
     def continued(
         self, params: Params, x: Array, cache: tuple | None, start: Array, capacity: int
     ) -> tuple[Array, tuple]:
-        """The causal output for the steps from `start` on, and the keys and values so far."""
+        """Attends causally from some new steps, with a cache of the earlier keys and values.
+
+        Args:
+            params: The layer's parameters.
+            x: The new steps, of shape (batch, steps, features).
+            cache: What the last call returned, or None at the start.
+            start: The position of the first new step.
+            capacity: The most steps that the sequence will have.
+
+        Returns:
+            The outputs for the new steps, and the cache with their keys and values added.
+        """
         maps = _as_dense(params)
         q, k, v = (self._split(affine(maps[name], x)) for name in _INPUTS)
         if cache is None:
-            cache = (jnp.zeros((*k.shape[:2], capacity, k.shape[3]), k.dtype),) * 2
-        keys = lax.dynamic_update_slice_in_dim(cache[0], k, start, 2)
+            blank = jnp.zeros((*k.shape[:2], capacity, k.shape[3]), k.dtype)
+            cache = blank.mT, blank
+        keys = lax.dynamic_update_slice_in_dim(cache[0], k.mT, start, 3)
         values = lax.dynamic_update_slice_in_dim(cache[1], v, start, 2)
+        keys, values = lax.optimization_barrier((keys, values))  # or XLA copies both at each step
         earlier = jnp.arange(capacity)[None] <= start + jnp.arange(x.shape[1])[:, None]
-        heads, _ = attend(q, keys, values, q.shape[-1] ** -0.5, earlier[None, None])
+        heads, _ = attend(q, keys.mT, values, q.shape[-1] ** -0.5, earlier[None, None])
         return affine(maps["out"], _join(heads)), (keys, values)
 
     def _blocks(self, steps: int) -> list[tuple[int, int]]:

@@ -54,7 +54,9 @@ class Dense(Layer):
 
 
 def affine(params: Params, x: Array) -> Array:
-    return add_bias(params, jnp.matmul(x, params["kernel"]))
+    # With more than two axes, XLA transposes δ for the kernel's gradient, one number at a time.
+    z = add_bias(params, jnp.matmul(as_rows(x), params["kernel"]))
+    return z.reshape(*x.shape[:-1], z.shape[1])
 
 
 def add_bias(params: Params, z: Array) -> Array:

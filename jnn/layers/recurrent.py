@@ -1,11 +1,12 @@
 """Recurrent layers, on sequences of shape (batch, time, features), with backprop through time."""
 
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jaxtyping import PyTree
 
 from jnn.core.checks import require_count
 from jnn.layers.base import Layer, Params, require_axes, require_width
@@ -34,10 +35,10 @@ class _Recurrent(Layer):
         require_count("features", self.features)
         sampler(self.initializer)
 
-    def cell(self, z: Array, memory: Memory) -> tuple[Memory, Any]:
+    def cell(self, z: Array, memory: Memory) -> tuple[Memory, PyTree]:
         raise NotImplementedError
 
-    def cell_backward(self, saved: Any, d_memory: Memory) -> tuple[Array, Memory]:
+    def cell_backward(self, saved: PyTree, d_memory: Memory) -> tuple[Array, Memory]:
         """∂z, and the gradients of the earlier memory other than h."""
         raise NotImplementedError
 
@@ -61,44 +62,58 @@ class _Recurrent(Layer):
     def unrolled(
         self, params: Params, x: Array, mask: Array | None, memory: Memory | None = None
     ) -> tuple[Array, Memory, tuple]:
-        """Every step's h, the last memory, and what `backward` needs. Memory starts at zero."""
+        """Runs the cell along the sequence.
+
+        Args:
+            params: The layer's parameters.
+            x: Inputs of shape (batch, time, inputs).
+            mask: (batch, time), False for padding, or None.
+            memory: The state to start from; by default zeros.
+
+        Returns:
+            Every step's h, the last memory, and what `backward` needs.
+        """
         x, mask = x.swapaxes(0, 1), None if mask is None else mask.T[..., None]
         drive = self._drive(params)
-        # A cell that autodiff recomputes keeps the least in memory.
+        # Both ways to a gradient recompute the cell from z, which keeps the least in memory.
         cell = jax.checkpoint(self.cell, prevent_cse=False)
 
         def step(memory: Memory, inputs: tuple) -> tuple[Memory, tuple]:
             x, real = inputs
-            new, saved = cell(drive(x, memory[0]), memory)
-            new = _where(real, new, memory)
-            return new, (new[0], memory[0], saved)
+            z = drive(x, memory[0])
+            new = _where(real, cell(z, memory)[0], memory)
+            return new, (new[0], memory, z)
 
         if memory is None:
             dtype = jnp.result_type(x, params["dense_i"]["kernel"], params["dense_h"]["kernel"])
             memory = (jnp.zeros((x.shape[1], self.features), dtype),) * self._memories
-        last, (outputs, earlier, saved) = lax.scan(step, memory, (x, mask))
-        return outputs.swapaxes(0, 1), last, (x, mask, earlier, saved)
+        last, (outputs, earlier, z) = lax.scan(step, memory, (x, mask))
+        return outputs.swapaxes(0, 1), last, (x, mask, earlier, z)
 
     def backward(self, params: Params, saved: tuple, delta: Array) -> tuple[Params, Array]:
-        x, mask, earlier, by_step = saved
+        x, mask, earlier, z = saved
         back_in_time = params["dense_h"]["kernel"].T
 
-        def step(d_memory: Memory, inputs: tuple) -> tuple[Memory, Array]:
-            d_output, real, saved = inputs
+        def step(loop: tuple[Memory, Array], inputs: tuple) -> tuple[tuple[Memory, Array], None]:
+            (d_memory, z), (t, d_output, real, memory) = loop, inputs
             if d_output is not None:
                 d_memory = (d_memory[0] + d_output, *d_memory[1:])
-            d_z, d_rest = self.cell_backward(saved, d_memory)
+            # ∂zₜ takes the place of zₜ. Unless that is read out first, XLA copies all of z.
+            _, needed = self.cell(lax.optimization_barrier(z[t]), memory)
+            d_z, d_rest = self.cell_backward(needed, d_memory)
             d_z = _where(real, d_z, jnp.zeros_like(d_z))
-            return _where(real, (self._by_source(d_z)[1] @ back_in_time, *d_rest), d_memory), d_z
+            d_memory = _where(real, (self._by_source(d_z)[1] @ back_in_time, *d_rest), d_memory)
+            return (d_memory, lax.dynamic_update_index_in_dim(z, d_z, t, 0)), None
 
-        zero = jnp.zeros(earlier.shape[1:], delta.dtype)
-        d_last = (delta if self.last_only else zero, *(zero,) * (self._memories - 1))
+        zero = jnp.zeros(earlier[0].shape[1:], jnp.result_type(z, delta))
+        d_last = (zero + delta if self.last_only else zero, *(zero,) * (self._memories - 1))
         d_outputs = None if self.last_only else delta.swapaxes(0, 1)
-        _, d_z = lax.scan(step, d_last, (d_outputs, mask, by_step), reverse=True)
+        inputs = jnp.arange(len(z)), d_outputs, mask, earlier
+        (_, d_z), _ = lax.scan(step, (d_last, z.astype(zero.dtype)), inputs, reverse=True)
         d_from_x, d_from_h = self._by_source(d_z)
         d_params = {
             "dense_i": affine_gradients(params["dense_i"], x, d_from_x),
-            "dense_h": affine_gradients(params["dense_h"], earlier, d_from_h),
+            "dense_h": affine_gradients(params["dense_h"], earlier[0], d_from_h),
         }
         return d_params, (d_from_x @ params["dense_i"]["kernel"].T).swapaxes(0, 1)
 
@@ -239,5 +254,5 @@ class GRU(_Recurrent):
         return jnp.concatenate([d_r, d_u, from_x], -1), jnp.concatenate([d_r, d_u, from_h], -1)
 
 
-def _where(real: Array | None, new: Any, old: Any) -> Any:
+def _where(real: Array | None, new: PyTree, old: PyTree) -> PyTree:
     return new if real is None else jax.tree.map(lambda a, b: jnp.where(real, a, b), new, old)
