@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from jaxtyping import PyTree
 
 from jnn.core.checks import require_count
 from jnn.core.tables import Table
@@ -218,7 +219,7 @@ def transformer(
     )
 
 
-def summary(model: Layer, x: Any) -> Table:
+def summary(model: Layer, x: PyTree) -> Table:
     """Each layer's output shape and number of parameters. Nothing is computed.
 
     Args:

@@ -9,7 +9,9 @@ from jax import Array
 
 from jnn.core.checks import host_or_traced
 from jnn.gradients.synthetic_batches import TRIAL_ROWS, Function, Shapes, functions_agree, with_rows
-from jnn.losses import Loss, ZeroOne, each_loss, lined_up
+from jnn.losses import Loss, ZeroOne
+from jnn.losses.base import each_loss, is_built_in
+from jnn.losses.targets import lined_up
 
 
 def as_loss(loss: Any) -> Loss:
@@ -117,7 +119,7 @@ def adapt_loss(loss: Loss, shapes: Shapes, weighted: bool, steps: tuple[int, ...
     if steps is None:
         return loss
     if all(leaf.shape[:2] == steps for leaf in jax.tree.leaves(shapes)):
-        if type(loss).__module__ == Loss.__module__:
+        if is_built_in(loss):
             return MaskedLoss(loss, isinstance(loss, ZeroOne))
         for averages in (False, True):
             by_step = MaskedLoss(loss, averages)

@@ -19,6 +19,7 @@ class MixedPrecision(Layer, tag="InPrecision"):
 
     layer: Layer
     dtype: str
+    row_by_row = True
 
     def __post_init__(self) -> None:
         if not jnp.issubdtype(self.dtype, jnp.floating):

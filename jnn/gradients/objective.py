@@ -18,6 +18,7 @@ from jnn.gradients.loss_adapters import as_loss, unwrap_loss
 from jnn.layers.base import Layer, Params, as_arrays, require_layer
 from jnn.layers.context import Context, prepared, without_padded_nan
 from jnn.losses import Loss
+from jnn.losses.base import is_built_in
 from jnn.methods.backprop import Manual, as_method
 from jnn.methods.base import Gradient, Method, MethodState, initial_method_state
 
@@ -223,7 +224,7 @@ def objective_and_batch(
     """Validates the arguments that all gradient tools share, and bundles them."""
     require_layer("model", model)
     loss, context = as_loss(loss), prepared(context)
-    if y is None and type(loss).__module__ == Loss.__module__:
+    if y is None and is_built_in(loss):
         raise ValueError(f"{loss} needs the targets y; to reconstruct the input, pass x twice")
     x, y = as_arrays("x", x), as_arrays("y", y)
     outputs, steps = checked_outputs(model, loss, params, x, y, context)

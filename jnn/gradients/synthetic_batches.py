@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 
 from jnn.core.devices import full_precision
-from jnn.losses import are_labels
+from jnn.losses.targets import are_labels
 
 Function = Callable[[Any, Any], Array]
 Shapes = tuple[Any, Any]

@@ -14,6 +14,9 @@ from jnn.layers.context import Context
 class Activation(Layer):
     """a = g(z) for each element. Backward: δ ⊙ g′(z). A subclass gives `value` and `slope`.
 
+    Shapes:
+        Any shape to the same.
+
     >>> class Sine(Activation):
     ...     def value(self, z):
     ...         return jnp.sin(z)
@@ -25,10 +28,19 @@ class Activation(Layer):
     """
 
     def value(self, z: Array) -> Array:
+        """g(z), for each element."""
         raise NotImplementedError(f"{type(self).__name__} must define value(z)")
 
     def slope(self, z: Array, a: Array) -> Array:
-        """g′(z), given a = g(z) as well."""
+        """The hand-written derivative, for each element.
+
+        Args:
+            z: The input.
+            a: The output g(z), from which some slopes follow more cheaply.
+
+        Returns:
+            g′(z), in the shape of z.
+        """
         raise NotImplementedError(
             f'{type(self).__name__} has no slope(z, a); write one, or train with method="auto"'
         )
@@ -49,6 +61,8 @@ class Identity(Activation):
     [-2.0, 3.0]
     """
 
+    row_by_row = True
+
     def value(self, z: Array) -> Array:
         return z
 
@@ -62,6 +76,8 @@ class Sigmoid(Activation):
     >>> Sigmoid().apply({}, [0.0, 99.0]).tolist()
     [0.5, 1.0]
     """
+
+    row_by_row = True
 
     def value(self, z: Array) -> Array:
         return jax.nn.sigmoid(z)
@@ -77,6 +93,8 @@ class Tanh(Activation):
     [0.0, -1.0]
     """
 
+    row_by_row = True
+
     def value(self, z: Array) -> Array:
         return jnp.tanh(z)
 
@@ -90,6 +108,8 @@ class ReLU(Activation):
     >>> ReLU().apply({}, [-2.0, 3.0]).tolist()
     [0.0, 3.0]
     """
+
+    row_by_row = True
 
     def value(self, z: Array) -> Array:
         return jax.nn.relu(z)
@@ -109,6 +129,7 @@ class LeakyReLU(Activation):
     """
 
     negative_slope: float = 0.01
+    row_by_row = True
 
     def value(self, z: Array) -> Array:
         return jnp.where(z >= 0, z, self.negative_slope * z)
@@ -125,6 +146,8 @@ class GELU(Activation):
     >>> GELU().apply({}, [0.0, 9.0]).tolist()
     [0.0, 9.0]
     """
+
+    row_by_row = True
 
     def value(self, z: Array) -> Array:
         return jax.nn.gelu(z, approximate=True)
@@ -150,6 +173,7 @@ class Sign(Activation):
 
     window: float = 1.0
     surrogate = True
+    row_by_row = True
 
     def value(self, z: Array) -> Array:
         return jnp.where(z >= 0, 1, jnp.where(z < 0, -1, jnp.nan)).astype(z.dtype)
@@ -161,9 +185,14 @@ class Sign(Activation):
 class Softmax(Layer):
     """pᵢ = exp zᵢ / Σ exp z, on the last axis (Bridle 1990). Backward: p ⊙ (δ − Σ δp).
 
+    Shapes:
+        (batch, ..., classes) to the same.
+
     >>> Softmax().apply({}, [[7.0, 7.0]]).tolist()
     [[0.5, 0.5]]
     """
+
+    row_by_row = True
 
     def forward(self, params: Params, x: Array, context: Context) -> tuple[Array, Array]:
         p = jax.nn.softmax(as_float(x))

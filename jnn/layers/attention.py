@@ -72,6 +72,7 @@ class Attention(Layer):
     causal: bool = False
     head_features: int | None = None
     initializer: Initializer = "lecun"
+    row_by_row = True
 
     def __post_init__(self) -> None:
         require_count("heads", self.heads)
@@ -208,6 +209,7 @@ class HopfieldLookup(Layer):
     patterns: int
     beta: float | None = None
     penalised = ()
+    row_by_row = True
 
     def __post_init__(self) -> None:
         require_count("patterns", self.patterns)

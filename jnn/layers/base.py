@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Self
 
 import jax
 import numpy as np
+from jaxtyping import PyTree
 
 from jnn.core.arrays import jax_ready
 from jnn.core.pytrees import Spec
@@ -44,34 +45,70 @@ class Layer(Spec):
     penalised: ClassVar[tuple[str, ...] | None] = None
     """The names of the parameters that `l2` applies to, if they are not just the kernels."""
 
-    def init(self, key: jax.Array, x: Any) -> Params:
-        """New parameters, for inputs like the batch `x`."""
+    def init(self, key: jax.Array, x: PyTree) -> Params:
+        """Draws new parameters.
+
+        Args:
+            key: A JAX random key.
+            x: A batch like the inputs to come, with the batch axis first.
+
+        Returns:
+            A dict of arrays, nested if the layer holds other layers. It may be empty.
+        """
         return {}
 
-    def forward(self, params: Params, x: Any, context: Context) -> tuple[Any, Any]:
-        """The output, and whatever `backward` will need."""
+    def forward(self, params: Params, x: PyTree, context: Context) -> tuple[PyTree, PyTree]:
+        """The forward pass.
+
+        Args:
+            params: The layer's parameters, from `init` or from a run.
+            x: A batch of inputs: an array, or a tree of arrays.
+            context: The random key, the mask and the graph, where there are any.
+
+        Returns:
+            The output, and whatever `backward` will need.
+        """
         raise NotImplementedError(f"{type(self).__name__} must define forward(params, x, context)")
 
-    def backward(self, params: Params, saved: Any, d_output: Any) -> tuple[Params, Any]:
-        """The loss's gradients for the parameters and the input, given that for the output."""
+    def backward(self, params: Params, saved: PyTree, d_output: PyTree) -> tuple[Params, PyTree]:
+        """The hand-written backward pass.
+
+        Args:
+            params: The layer's parameters, from `init` or from a run.
+            saved: The second result of `forward`.
+            d_output: δ, the loss's gradient for the output, in the output's shape.
+
+        Returns:
+            The gradients for the parameters and for the input; None for an input of whole numbers.
+        """
         raise NotImplementedError(
             f"{type(self).__name__} has no hand-written backward; "
             'write one, or train with method="auto"'
         )
 
-    def apply(self, params: Params, x: Any, context: Context | None = None) -> Any:
-        """The output alone."""
+    def apply(self, params: Params, x: PyTree, context: Context | None = None) -> PyTree:
+        """Checks the input, and runs the compiled forward pass.
+
+        Args:
+            params: The layer's parameters, from `init` or from a run.
+            x: A batch of inputs: an array, or a tree of arrays.
+            context: By default an empty one, which means prediction: dropout is off.
+
+        Returns:
+            The output alone.
+        """
         x = as_arrays("x", x)
         self.check_input(x)
         if is_recording():  # a container calls it, and new statistics could not leave a nested jit
             return self.forward(params, x, prepared(context))[0]
         return output_of(self, params, x, prepared(context))
 
-    def check_input(self, x: Any) -> None:
+    def check_input(self, x: PyTree) -> None:
         """Refuses values of `x` that the layer cannot take. It is called outside `jit`."""
 
     @property
     def name(self) -> str:
+        """The class's name in snake case, from which containers name its parameters."""
         return re.sub(r"(?<=[a-z]{2})(?=[A-Z][a-z])", "_", type(self).__name__).lower()
 
     def children(self) -> dict[str, "Layer"]:
@@ -79,6 +116,7 @@ class Layer(Spec):
         return {key: value for key, value in vars(self).items() if isinstance(value, Layer)}
 
     def with_children(self, children: Mapping[str, "Layer"]) -> Self:
+        """A copy with these layers in place of its `children`."""
         changed = copy.copy(self)
         vars(changed).update(children)
         return changed
@@ -91,7 +129,15 @@ class Layer(Spec):
                 yield from value.all_layers()
 
     def with_layers(self, change: Callable[["Layer"], "Layer"], deep: bool = True) -> Self:
-        """A copy with each layer within it changed: at every depth, or only at the first."""
+        """Replaces the layers within this one.
+
+        Args:
+            change: From a layer to its replacement.
+            deep: Whether to go to every depth, or only to the first.
+
+        Returns:
+            A changed copy.
+        """
 
         def one(value: Any) -> Any:
             if not _is_layer(value):
@@ -112,9 +158,10 @@ class Layer(Spec):
         return self
 
     def has_surrogate(self) -> bool:
+        """Whether this layer, or any within it, has a surrogate gradient."""
         return any(layer.surrogate for layer in self.all_layers())
 
-    def trainable(self, params: Params) -> Any:
+    def trainable(self, params: Params) -> PyTree:
         """A tree like `params`, with True for each leaf that an optimiser may change."""
         learned = jax.tree.map_with_path(lambda path, _: not is_statistic(path), params)
         if not isinstance(params, Mapping):
@@ -127,7 +174,7 @@ class Layer(Spec):
             for key, value in params.items()
         }
 
-    def weights_for_l2(self, params: Params) -> Any:
+    def weights_for_l2(self, params: Params) -> PyTree:
         """A tree like `params` that says if `l2` applies to each leaf: yes, no or unknown."""
 
         def mark(path: tuple[Any, ...], leaf: Any) -> str:
@@ -152,12 +199,12 @@ def _is_layer(value: Any) -> bool:
 
 
 @jax.jit
-def output_of(model: Layer, params: Params, x: Any, context: Context) -> Any:
+def output_of(model: Layer, params: Params, x: PyTree, context: Context) -> PyTree:
     require_params(model, params, x)  # while tracing, so a warm call pays nothing for it
     return model.forward(params, without_padded_nan(x, context.mask), context)[0]
 
 
-def as_arrays(name: str, tree: Any, columns: tuple[str, ...] | None = None) -> Any:
+def as_arrays(name: str, tree: PyTree, columns: tuple[str, ...] | None = None) -> PyTree:
     """Users' data as a tree of arrays that enter JAX unchanged. A list of numbers is one array."""
 
     def is_list_of_numbers(node: Any) -> bool:
@@ -177,12 +224,12 @@ def require_layer(name: str, value: Any) -> None:
         raise TypeError(f"{name} must be a layer, not {value!r}; {fix}")
 
 
-def require_axes(layer: Layer, x: Any, *axes: str) -> None:
+def require_axes(layer: Layer, x: PyTree, *axes: str) -> None:
     if x.ndim != len(axes):
         raise ValueError(f"{layer} takes inputs of shape ({', '.join(axes)}), not {x.shape}")
 
 
-def require_width(layer: Layer, x: Any, width: int) -> None:
+def require_width(layer: Layer, x: PyTree, width: int) -> None:
     if x.shape[-1:] != (width,):
         raise ValueError(
             f"{layer} has parameters for inputs whose last axis is {width}, not for shape "

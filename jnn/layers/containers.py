@@ -1,11 +1,12 @@
 """Layers made of layers."""
 
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Self
 
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jaxtyping import PyTree
 
 from jnn.core.checks import as_key, is_concrete
 from jnn.core.memory import bytes_of, require_memory
@@ -27,20 +28,21 @@ class Sequential(Layer):
     """
 
     layers: tuple[Layer, ...]
+    row_by_row = True
 
     def __init__(self, *layers: Layer) -> None:
         for layer in layers:
             require_layer("each argument of Sequential", layer)
         object.__setattr__(self, "layers", layers)
 
-    def init(self, key: Array, x: Any) -> Params:
+    def init(self, key: Array, x: PyTree) -> Params:
         key, x = as_key(key, "init"), as_arrays("x", x)
         if is_concrete(key):  # otherwise only shapes may be wanted, which take no memory
             needed = bytes_of(_init_in_turn.eval_shape(self, key, x))
             require_memory(needed, "the model's parameters", "make it smaller")
         return _init_in_turn(self, key, x)
 
-    def forward(self, params: Params, x: Any, context: Context) -> tuple[Any, list]:
+    def forward(self, params: Params, x: PyTree, context: Context) -> tuple[PyTree, list]:
         layers, saved = self.children(), []
         if strangers := params.keys() - layers.keys():
             raise ValueError(
@@ -52,7 +54,7 @@ class Sequential(Layer):
             saved.append(needed)
         return x, saved
 
-    def backward(self, params: Params, saved: list, delta: Any) -> tuple[Params, Any]:
+    def backward(self, params: Params, saved: list, delta: PyTree) -> tuple[Params, PyTree]:
         gradients = {}
         for (name, layer), needed in zip(
             reversed(self.children().items()), saved[::-1], strict=True
@@ -63,7 +65,7 @@ class Sequential(Layer):
         unreached = jax.tree.map(jnp.zeros_like, {n: params[n] for n in params.keys() - gradients})
         return {name: (unreached | gradients)[name] for name in params}, delta
 
-    def check_input(self, x: Any) -> None:
+    def check_input(self, x: PyTree) -> None:
         if self.layers:
             self.layers[0].check_input(x)
 
@@ -79,7 +81,7 @@ class Sequential(Layer):
 
 
 @jax.jit
-def _init_in_turn(model: Sequential, key: Array, x: Any) -> Params:
+def _init_in_turn(model: Sequential, key: Array, x: PyTree) -> Params:
     params = {}
     for index, (name, layer) in enumerate(model.children().items()):
         own = layer.init(jax.random.fold_in(key, index), x)
@@ -103,6 +105,7 @@ class Residual(Layer):
 
     body: Layer
     shortcut: Layer = Identity()
+    row_by_row = True
 
     def __post_init__(self) -> None:
         require_layer("body", self.body)
@@ -145,29 +148,30 @@ class Frozen(Layer):
     """
 
     layer: Layer
+    row_by_row = True
 
     def __post_init__(self) -> None:
         require_layer("layer", self.layer)
 
-    def init(self, key: Array, x: Any) -> Params:
+    def init(self, key: Array, x: PyTree) -> Params:
         return self.layer.init(key, x)
 
-    def forward(self, params: Params, x: Any, context: Context) -> tuple[Any, Any]:
+    def forward(self, params: Params, x: PyTree, context: Context) -> tuple[PyTree, PyTree]:
         fixed = jax.lax.stop_gradient(params)
         return self.layer.forward(fixed, x, context.with_running_statistics())
 
-    def backward(self, params: Params, saved: Any, delta: Any) -> tuple[Params, Any]:
+    def backward(self, params: Params, saved: PyTree, delta: PyTree) -> tuple[Params, PyTree]:
         return jax.tree.map(jnp.zeros_like, params), self.layer.backward(params, saved, delta)[1]
 
-    def check_input(self, x: Any) -> None:
+    def check_input(self, x: PyTree) -> None:
         self.layer.check_input(x)
 
     @property
     def name(self) -> str:
         return self.layer.name
 
-    def trainable(self, params: Params) -> Any:
+    def trainable(self, params: Params) -> PyTree:
         return jax.tree.map(lambda _: False, params)
 
-    def weights_for_l2(self, params: Params) -> Any:
+    def weights_for_l2(self, params: Params) -> PyTree:
         return self.layer.weights_for_l2(params)

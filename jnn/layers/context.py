@@ -6,7 +6,7 @@ from typing import Any, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Int
+from jaxtyping import Array, ArrayLike, Bool, Int, PyTree
 
 from jnn.core.checks import as_key, host_or_traced, is_concrete, real_array, require_choice
 from jnn.core.pytrees import Record, static
@@ -30,15 +30,16 @@ class Context(Record):
 
     key: jax.Array | None = None
     """Makes it a training pass: dropout is on, and `BatchNorm` uses the batch's statistics."""
-    edges: Any = None
+    edges: PyTree[Int[ArrayLike, "..."]] = None
     """For graph layers: (edges, 2) node indices. Direction and repeats are ignored."""
-    mask: Any = None
+    mask: PyTree[Bool[ArrayLike, "batch time"]] = None
     """(batch, time), False for padding, which sequence layers, losses and metrics leave out."""
     batch_statistics: bool | None = static(default=None)
     """Whether `BatchNorm` uses the batch's statistics, if that should not follow from `key`."""
 
     @property
     def uses_batch_statistics(self) -> bool:
+        """Whether `BatchNorm` normalises by the batch, and not by its running averages."""
         return self.key is not None if self.batch_statistics is None else self.batch_statistics
 
     def with_running_statistics(self) -> Self:

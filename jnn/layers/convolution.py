@@ -47,6 +47,7 @@ class Conv(Layer):
     groups: int = 1
     use_bias: bool = True
     initializer: Initializer = "lecun"
+    row_by_row = True
 
     def __post_init__(self) -> None:
         require_count("features", self.features)
@@ -65,7 +66,7 @@ class Conv(Layer):
         shape = (*size, x.shape[-1] // self.groups, self.features)
         return affine_params(key, shape, self.initializer, self.use_bias)
 
-    def forward(self, params: Params, x: Array, context: Context) -> tuple[Array, tuple]:
+    def forward(self, params: Params, x: Array, context: Context) -> tuple[Array, Array]:
         windows = self._windows(x)
         require_width(self, x, params["kernel"].shape[2] * self.groups)
         z = self._run(_convolve, x, params["kernel"], windows)

@@ -51,7 +51,7 @@ def convolve(x: Array, kernel: Array, geometry: Geometry) -> Array:
     if is_spread:
         return _in_tiles(x, kernel, geometry, geometry.image_dilation)
     if not is_strided and height > 1 and grid[0] >= _WORTH_SKIPPING * x.shape[1]:
-        return _row_by_row(x, kernel, geometry)
+        return _by_kernel_rows(x, kernel, geometry)
     if (tile := _tile_width(channels, features)) > 1:
         return _in_tiles(x, kernel, geometry, (1, tile))
     return _plain(x, kernel, geometry)
@@ -89,7 +89,7 @@ def _in_tiles(x: Array, kernel: Array, geometry: Geometry, tile: Pair) -> Array:
     return z.reshape(len(x), tiles[0] * tall, tiles[1] * wide, -1)[:, : grid[0], : grid[1]]
 
 
-def _row_by_row(x: Array, kernel: Array, geometry: Geometry) -> Array:
+def _by_kernel_rows(x: Array, kernel: Array, geometry: Geometry) -> Array:
     """Convolves with each row of the kernel, and adds the results at their heights.
 
     No product then falls on the rows of padding, which are many in the gradient of a small input.
@@ -110,13 +110,14 @@ def _with_large_kernel(x: Array, kernel: Array, geometry: Geometry) -> Array:
     XLA would read all of δ again for every few outputs. So this is one sum of products over the
     pixels, taken for as many examples at a time as keep the copies of their windows in the cache.
     """
-    size = geometry.grid(x, kernel)
+    rows, columns = geometry.grid(x, kernel)
     x, delta = x.transpose(3, 1, 2, 0), kernel.transpose(2, 0, 1, 3)
-    windows = Windows(x.shape[1:3], size, geometry.kernel_dilation, geometry.padding)
+    image = x.shape[1], x.shape[2]
+    windows = Windows(image, (rows, columns), geometry.kernel_dilation, geometry.padding)
     is_flush = windows.stride[0] == 1 and x.shape[1] < _WORTH_SKIPPING * delta.shape[1]
     correlate = _by_rows_and_columns if is_flush and x.shape[3] > CPU.few_channels else _by_windows
-    total = jnp.zeros((*size, x.shape[3], delta.shape[3]), x.dtype)
-    copied = size[0] * (x.size + delta.size)
+    total = jnp.zeros((rows, columns, x.shape[3], delta.shape[3]), x.dtype)
+    copied = rows * (x.size + delta.size)
     count = min(len(x), math.ceil(copied / max(_CACHED_FLOATS, 4 * total.size)))
     piece = math.ceil(len(x) / count)
 

@@ -32,6 +32,7 @@ class Dense(Layer):
     features: int
     use_bias: bool = True
     initializer: Initializer = "lecun"
+    row_by_row = True
 
     def __post_init__(self) -> None:
         require_count("features", self.features)
@@ -94,6 +95,7 @@ class RadialBasis(Layer):
 
     features: int
     penalised = ()
+    row_by_row = True
 
     def __post_init__(self) -> None:
         require_count("features", self.features)
@@ -142,6 +144,7 @@ class Embedding(Layer):
 
     vocabulary: int
     features: int
+    row_by_row = True
 
     def __post_init__(self) -> None:
         require_count("vocabulary", self.vocabulary)

@@ -1,7 +1,8 @@
 """A layer from a plain function."""
 
 from collections.abc import Callable
-from typing import Any
+
+from jaxtyping import PyTree
 
 from jnn.layers.base import Layer, Params
 from jnn.layers.context import Context
@@ -22,8 +23,8 @@ class Lambda(Layer):
     (4, 3)
     """
 
-    function: Callable[[Any], Any]
-    pullback: Callable[[Any, Any], Any] | None = None
+    function: Callable[[PyTree], PyTree]
+    pullback: Callable[[PyTree, PyTree], PyTree] | None = None
 
     def __post_init__(self) -> None:
         if not callable(self.function) or isinstance(self.function, type):
@@ -31,10 +32,10 @@ class Lambda(Layer):
         if not (self.pullback is None or callable(self.pullback)):
             raise TypeError(f"pullback must be a function of (x, delta), not {self.pullback!r}")
 
-    def forward(self, params: Params, x: Any, context: Context) -> tuple[Any, Any]:
+    def forward(self, params: Params, x: PyTree, context: Context) -> tuple[PyTree, PyTree]:
         return self.function(x), x
 
-    def backward(self, params: Params, x: Any, delta: Any) -> tuple[Params, Any]:
+    def backward(self, params: Params, x: PyTree, delta: PyTree) -> tuple[Params, PyTree]:
         if self.pullback is None:
             raise NotImplementedError(
                 f"{self} has no hand-written backward; give it pullback=lambda x, delta: ..., "

@@ -22,6 +22,8 @@ class GraphConv(Dense):
     [[2.0], [2.0]]
     """
 
+    row_by_row = True
+
     def forward(self, params: Params, x: Array, context: Context) -> tuple[Array, tuple]:  # type: ignore[override]
         if context.edges is None:
             raise ValueError(f"{self} needs a graph: pass context=jnn.Context(edges=...)")

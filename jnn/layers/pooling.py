@@ -46,6 +46,8 @@ class MaxPool(_Pool):
     3.0
     """
 
+    row_by_row = True
+
     def forward(self, params: Params, x: Array, context: Context) -> tuple[Array, tuple]:
         x = as_float(x)
         # Winners are found by equality, so XLA must not compute x again and round it otherwise.
@@ -111,6 +113,8 @@ class AvgPool(_Pool):
     1.5
     """
 
+    row_by_row = True
+
     def forward(self, params: Params, x: Array, context: Context) -> tuple[Array, Array]:
         windows = self._windows(x)
         x = as_float(x)
@@ -163,9 +167,14 @@ class GlobalAvgPool(Layer):
 class Flatten(Layer):
     """Makes each example a vector. Backward gives δ the input's shape again.
 
+    Shapes:
+        (batch, ...) to (batch, the product of the rest).
+
     >>> Flatten().apply({}, jnp.ones((8, 5, 4, 3))).shape
     (8, 60)
     """
+
+    row_by_row = True
 
     def forward(self, params: Params, x: Array, context: Context) -> tuple[Array, Array]:
         return x.reshape(len(x), math.prod(x.shape[1:])), x

@@ -53,7 +53,16 @@ class PositionalEmbedding(Layer):
         return {"embedding": blank.at[positions].add(shared)}, delta
 
     def at(self, params: Params, x: Array, positions: Array) -> Array:
-        """The output for steps at these positions, of shape (batch or 1, time)."""
+        """Adds the vectors of the given positions.
+
+        Args:
+            params: The layer's parameters.
+            x: Inputs of shape (batch, time, features).
+            positions: Whole numbers of shape (batch or 1, time).
+
+        Returns:
+            The output, in the shape of x.
+        """
         return x + jnp.asarray(params["embedding"])[positions]
 
 
@@ -85,7 +94,16 @@ class SinusoidalEmbedding(Layer):
         return {}, delta
 
     def at(self, params: Params, x: Array, positions: Array) -> Array:
-        """The output for steps at these positions, of shape (batch or 1, time)."""
+        """Adds the vectors of the given positions.
+
+        Args:
+            params: The layer's parameters.
+            x: Inputs of shape (batch, time, features).
+            positions: Whole numbers of shape (batch or 1, time).
+
+        Returns:
+            The output, in the shape of x.
+        """
         x, features = as_float(x), np.arange(x.shape[-1])[None, None]
         rates = self.base ** (-2 * (features // 2) / features.size)
         angles = positions[..., None] * rates.astype(jnp.promote_types(x.dtype, jnp.float32))

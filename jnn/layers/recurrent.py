@@ -145,6 +145,7 @@ class RNN(_Recurrent):
     """
 
     _gates, _memories = 1, 1
+    row_by_row = True
 
     def cell(self, z: Array, memory: Memory) -> tuple[Memory, Array]:
         h = jnp.tanh(z)
@@ -174,6 +175,7 @@ class LSTM(_Recurrent):
     """
 
     _gates, _memories = 4, 2
+    row_by_row = True
 
     def init(self, key: Array, x: Array) -> Params:
         params = super().init(key, x)

@@ -21,12 +21,16 @@ class Dropout(Layer):
     Args:
         rate: The share of values that are dropped.
 
+    Shapes:
+        Any shape to the same.
+
     >>> training = Context(key=jax.random.key(0))
     >>> np.unique(Dropout(0.5).apply({}, np.ones((1, 100)), training)).tolist()
     [0.0, 2.0]
     """
 
     rate: float
+    row_by_row = True
 
     def __post_init__(self) -> None:
         if not 0 <= self.rate < 1:
@@ -62,6 +66,7 @@ class LayerNorm(Layer):
     """
 
     epsilon: float = 1e-6
+    row_by_row = True
 
     def init(self, key: Array, x: Array) -> Params:
         ones = jnp.ones(x.shape[-1], jnp.float32)
@@ -104,6 +109,7 @@ class LocalResponseNorm(Layer):
     alpha: float = 1e-4
     beta: float = 0.75
     k: float = 2.0
+    row_by_row = True
 
     def __post_init__(self) -> None:
         require_count("size", self.size)

@@ -1,9 +1,9 @@
 """Running statistics: the leaves of the parameters that follow the data, and not a gradient."""
 
 from dataclasses import replace
-from typing import Any
 
 import jax
+from jaxtyping import PyTree
 
 from jnn.layers.base import Layer, Params, as_arrays, require_layer
 from jnn.layers.context import Context, prepared, without_padded_nan
@@ -11,7 +11,7 @@ from jnn.layers.parameters import require_params
 from jnn.layers.recording import is_statistic, recorded
 
 
-def statistics_mask(params: Params) -> Any:
+def statistics_mask(params: Params) -> PyTree:
     """A tree like `params`, with True for each running statistic."""
     return jax.tree.map_with_path(lambda path, _: is_statistic(path), params)
 
@@ -27,7 +27,7 @@ def with_statistics(params: Params, source: Params) -> Params:
     )
 
 
-def after_pass(model: Layer, params: Params, x: Any, context: Context) -> Params:
+def after_pass(model: Layer, params: Params, x: PyTree, context: Context) -> Params:
     """`params`, with the statistics that a forward pass in this context leaves behind.
 
     Call it in the same `jit` as the gradient, on the same arguments: XLA then merges the two
@@ -40,7 +40,7 @@ def after_pass(model: Layer, params: Params, x: Any, context: Context) -> Params
 
 
 def update_statistics(
-    model: Layer, params: Params, x: Any, context: Context | None = None
+    model: Layer, params: Params, x: PyTree, context: Context | None = None
 ) -> Params:
     """Moves the running statistics towards those of a batch, as each step of `fit` does.
 
@@ -70,6 +70,6 @@ def update_statistics(
 
 
 @jax.jit
-def _checked_pass(model: Layer, params: Params, x: Any, context: Context) -> Params:
+def _checked_pass(model: Layer, params: Params, x: PyTree, context: Context) -> Params:
     require_params(model, params, x)
     return after_pass(model, params, x, context)

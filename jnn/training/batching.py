@@ -7,23 +7,8 @@ import numpy as np
 from jax import Array
 
 from jnn.core.pytrees import Spec
-from jnn.gradients.mixed_precision import MixedPrecision
-from jnn.layers import activations, attention, containers, dense, pooling, recurrent, regularizers
 from jnn.layers.base import Layer
-from jnn.layers.convolution import Conv
-from jnn.layers.graph import GraphConv
 from jnn.training.examples import Examples
-
-# Exact classes, since a subclass may look across the batch where its parent does not.
-_ROW_BY_ROW = {
-    *(activations.Identity, activations.Sigmoid, activations.Tanh, activations.ReLU),
-    *(activations.LeakyReLU, activations.GELU, activations.Sign, activations.Softmax),
-    *(containers.Sequential, containers.Residual, containers.Frozen, MixedPrecision),
-    *(dense.Dense, dense.RadialBasis, dense.Embedding, Conv, GraphConv),
-    *(pooling.MaxPool, pooling.AvgPool, pooling.Flatten),
-    *(regularizers.Dropout, regularizers.LayerNorm, regularizers.LocalResponseNorm),
-    *(attention.Attention, attention.HopfieldLookup, recurrent.RNN, recurrent.LSTM),
-}
 
 
 def works_row_by_row(model: Layer) -> bool:
@@ -31,11 +16,14 @@ def works_row_by_row(model: Layer) -> bool:
 
     A short batch can then be padded with rows of zero weight, which saves compiling a second step.
     """
-    return all(type(one) in _ROW_BY_ROW or declares_row_by_row(one) for one in model.all_layers())
+    return all(map(declares_row_by_row, model.all_layers()))
 
 
 def declares_row_by_row(part: Spec) -> bool:
-    """Whether the class of a layer, loss or method itself sets `row_by_row = True`."""
+    """Whether the class of a layer, loss or method itself sets `row_by_row = True`.
+
+    It is not inherited, since a subclass may look across the batch where its parent does not.
+    """
     return vars(type(part)).get("row_by_row", False)
 
 

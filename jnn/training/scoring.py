@@ -27,7 +27,9 @@ from jnn.gradients.objective import Batch
 from jnn.gradients.synthetic_batches import Function, functions_agree, with_rows
 from jnn.layers.base import Layer, Params
 from jnn.layers.context import Context
-from jnn.losses import Accuracy, Loss, SquaredError, ZeroOne, are_labels, is_multilabel, lined_up
+from jnn.losses import Accuracy, Loss, SquaredError, ZeroOne
+from jnn.losses.base import is_built_in
+from jnn.losses.targets import are_labels, is_multilabel, lined_up
 from jnn.training.batching import declares_row_by_row, works_row_by_row
 from jnn.training.digests import code_digest
 from jnn.training.examples import Examples
@@ -182,7 +184,7 @@ def scorer_for(
     loss = adapted_loss(loss, outputs, y, weighted=bool(weights), steps=steps)
     losses = map(unwrap_loss, (loss, *dict(averaged).values()))
     pads = works_row_by_row(model) and all(
-        type(each).__module__ == Loss.__module__ or declares_row_by_row(each) for each in losses
+        is_built_in(each) or declares_row_by_row(each) for each in losses
     )
     batch = with_rows((outputs, y), min(batch_size, sets[lead].size))
     code = _user_code_digest([unwrap_loss(loss), *dict(metrics).values()], batch)
@@ -192,7 +194,7 @@ def scorer_for(
 def _user_code_digest(losses: list[Loss], batch: tuple[Any, Any]) -> str:
     digests = []
     for loss in losses:
-        if type(loss).__module__ != Loss.__module__:
+        if not is_built_in(loss):
             # If it fails on this batch shape, the real trace either works or raises the error.
             with contextlib.suppress(TypeError, ValueError):
                 traced = jax.make_jaxpr(lambda *b, own=loss: own.batch_mean(*b))(*batch)
