@@ -130,3 +130,9 @@ def test_refusals():
     }.items():
         with pytest.raises(TypeError, match=message):
             boltzmann.train(STATES, key=KEY, **options)
+
+
+def test_the_parameters_of_another_machine_are_refused():
+    square = Likelihood(hidden=5).init(KEY, STATES)
+    with pytest.raises(ValueError, match="hidden_bias"):
+        boltzmann.from_params(Likelihood(hidden=0), square)

@@ -184,3 +184,11 @@ def test_by_default_a_loss_of_ones_own_gives_its_backward():
     zeros = {"kernel": np.zeros((4, 2)), "bias": np.zeros(2)}
     found = jnn.value_and_grad(jnn.Dense(2), Clipped(), zeros, X, Y)[1]["bias"]
     np.testing.assert_allclose(found, -Y.clip(-0.1, 0.1).mean(0), atol=1e-6)
+
+
+def test_targets_that_are_missing_or_would_broadcast_are_refused():
+    model, params = jnn.Dense(2), {"kernel": np.ones((4, 2)), "bias": np.ones(2)}
+    with pytest.raises(ValueError, match="a row for each of the 6 outputs"):
+        jnn.value_and_grad(model, lambda o, t: ((o - t) ** 2).mean(), params, X, Y[:1])
+    with pytest.raises(ValueError, match="needs the targets y"):
+        jnn.value_and_grad(model, SQUARED, params, X, None)

@@ -67,3 +67,18 @@ def test_a_rate_that_is_too_large_is_lowered_and_the_residual_is_reported():
 def test_what_it_cannot_serve_is_refused(model, options, message):
     with pytest.raises(ValueError, match=message):
         jnn.fit(model, LOSS, optax.sgd(1), X, Y, key=KEY, method=PredictiveCoding(1, 2), **options)
+
+
+def test_the_default_steps_grow_with_the_depth():
+    model = jnn.mlp([3] * 5 + [2], "tanh")
+    params = jax.tree.map(
+        lambda like: np.random.default_rng(0).normal(0, 0.7, like.shape),
+        jax.eval_shape(model.init, KEY, X),
+    )
+
+    def first_kernel(method):
+        return jnn.value_and_grad(model, LOSS, params, X, Y, method)[1]["00_dense"]["kernel"]
+
+    np.testing.assert_array_equal(
+        first_kernel(PredictiveCoding()), first_kernel(PredictiveCoding(steps=24))
+    )

@@ -1,3 +1,4 @@
+import copy
 import dataclasses
 import functools
 import gc
@@ -332,3 +333,9 @@ def test_normalisation_in_float16_takes_large_values():
     for layer in (jnn.LayerNorm(), jnn.LocalResponseNorm()):
         params = jax.tree.map(np.float16, layer.init(KEY, x))
         assert_close(layer.apply(params, x), layer.apply(params, np.float32(x)), 2e-3)
+
+
+def test_a_divergence_can_be_copied_as_between_processes():
+    error = jnn.DivergedError(jnn.Run(jnn.Dense(1), {}, {"loss": np.ones(3)}))
+    twin = copy.copy(error)
+    assert (str(twin), twin.run.epochs) == (str(error), 3)

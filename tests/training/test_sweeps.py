@@ -97,3 +97,14 @@ def test_a_convolution_is_swept_step_by_step():
 def test_a_bad_grid_is_refused(options, message):
     with pytest.raises((ValueError, TypeError), match=message):
         sweep(**options)
+
+
+def test_iterating_gives_every_member_in_the_order_of_the_axes():
+    losses = np.arange(6.0).reshape(2, 3, 1)
+    ones = np.ones((2, 3), int)
+    grid = (("l2", np.array([0, 1])),)
+    runs = jnn.Sweep(MODEL, grid, {}, {"loss": losses}, None, ones, ones, ones == 0)
+    assert [run.history["loss"].item() for run in runs] == [0, 1, 2, 3, 4, 5]
+    assert len(runs) == 6
+    with pytest.raises(TypeError, match=r"use plot\.curves"):
+        jnn.plot.history(runs)

@@ -25,3 +25,9 @@ def test_targets_that_were_forgotten_are_missed():
         jnn.fit(*PROBLEM, X, 2 * X, key=KEY, validation=X)
     with pytest.raises(ValueError, match=r"batch 1 must be a pair \(x, y\)"):
         jnn.fit(*PROBLEM, [(X, 2 * X), X], key=KEY)
+
+
+@pytest.mark.parametrize("pair", [(X, 2 * X), [X, 2 * X]])
+def test_x_and_y_in_one_argument_are_not_taken_for_two_batches(pair):
+    with pytest.raises(ValueError, match="as two arguments"):
+        jnn.fit(*PROBLEM, pair, key=KEY)
