@@ -40,7 +40,7 @@ def gradcheck(
 
     params = layer.init(jax.random.key(seed), x)
     context = context or jnn.Context(key=jax.random.key(seed))
-    y = rng.standard_normal(layer.apply(params, x, context).shape, np.float32)
+    y = rng.standard_normal(jax.eval_shape(layer.apply, params, x, context).shape, np.float32)
     problem = (layer, jnn.losses.squared_error, params, x, y)
     report = jnn.check_backprop(*problem, context=context, seed=seed)
     has_both_methods = report.ok and not report.without_backward

@@ -15,7 +15,6 @@ from jnn.cli.training_data import Labelled
 from jnn.data import Predictor, Standardizer
 from jnn.data.features import TableEncoder, table_encoder
 from jnn.data.predictor import pixel_range
-from jnn.equilibrium import Equilibrium
 from jnn.methods.base import Method
 
 NETWORKS = ("mlp", "cnn", "lenet5")
@@ -150,7 +149,7 @@ def _method(name: str) -> str | Method:
 def _model(settings: Settings, outputs: int) -> jnn.Layer:
     widths = settings.hidden or (256, 128)
     if settings.method == "equilibrium-propagation":
-        return jnn.Sequential(Equilibrium(widths), jnn.Dense(outputs))
+        return jnn.Sequential(jnn.Equilibrium(widths), jnn.Dense(outputs))
     # Under random feedback, unbounded activities grow faster than the kernels align.
     g = jnn.Tanh() if settings.method.endswith("feedback-alignment") else jnn.ReLU()
     if settings.model == "mlp":

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import jax
 from jaxtyping import PyTree
 
-from jnn.core.checks import require_count
+from jnn.core.checks import require_count, require_positive
 
 
 @dataclass(frozen=True)
@@ -52,14 +52,17 @@ class Timing:
         )
 
 
-def measure(fn: Callable[..., PyTree], *args: object, repeats: int | None = None) -> Timing:
+def measure(
+    fn: Callable[..., PyTree], *args: object, repeats: int | None = None, seconds: float = 1.0
+) -> Timing:
     """Times `fn(*args)`, blocking on the result so that asynchronous dispatch is included.
 
     Args:
         fn: The function. It is called as given, so apply `jax.jit` yourself if you want it.
         *args: Its arguments.
         repeats: The number of warm calls after the first one. By default, calls are repeated
-            until they total one second, with at least 3 and at most 1,000.
+            until they total `seconds`, with at least 3 and at most 1,000.
+        seconds: The time to spend on warm calls, if `repeats` is not given.
 
     Returns:
         A `Timing`, with the first call's time and result, and the time of each warm call.
@@ -70,6 +73,7 @@ def measure(fn: Callable[..., PyTree], *args: object, repeats: int | None = None
     """
     if repeats is not None:
         require_count("repeats", repeats)
+    require_positive("seconds", seconds)
     jax.block_until_ready(args)
 
     def run() -> tuple[float, PyTree]:
@@ -79,7 +83,7 @@ def measure(fn: Callable[..., PyTree], *args: object, repeats: int | None = None
 
     first_call, result = run()
     runs = [run()[0] for _ in range(repeats or 3)]
-    while repeats is None and sum(runs) < 1 and len(runs) < 1000:
+    while repeats is None and sum(runs) < seconds and len(runs) < 1000:
         runs.append(run()[0])
     return Timing(first_call, tuple(runs), result)
 

@@ -81,7 +81,7 @@ def compare_backprop(
         start = time.perf_counter()  # a new function, so that no cache hides the compilation
         compiled = jax.jit(gradient).lower(objective, params, batch).compile()
         compile_time = time.perf_counter() - start
-        timing = measure(compiled, objective, params, batch, repeats=repeats)
+        timing = measure(compiled, objective, params, batch, repeats=repeats, seconds=0.25)
         error = np.linalg.norm(_flat(timing.result) - exact) / (np.linalg.norm(exact) or 1)
         return Cost(timing, compile_time, program_bytes(compiled), float(error))
 

@@ -90,7 +90,8 @@ def compare_methods(
         x: The inputs, of shape (examples, ...), or a pytree of such arrays.
         y: The targets, of shape (examples, ...), if there are any.
         context: A graph's edges, or a sequence mask.
-        repeats: The number of timed calls of each gradient. The default is a second's worth.
+        repeats: The number of timed calls of each gradient. The default is a second's worth, or
+            without `methods` a quarter of that.
         methods: A list of values for `method=`, or a dict of them by display name. An entry can
             also be a pair (method, optimiser).
         key: The PRNG key from which each seed's key is derived.

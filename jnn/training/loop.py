@@ -52,9 +52,8 @@ class TrainingLoop:
             yield count
             left -= count
             affordable = count * _SECONDS_PER_CALL / (time.perf_counter() - began)
-            count = int(
-                broadcast_from_first_process(max(1, min(max_epochs, int(affordable))), self.mesh)
-            )
+            count = max(1, min(max_epochs, int(affordable)))
+            count = int(broadcast_from_first_process(count, self.mesh))
 
     def advance(self, state: State, count: int) -> tuple[State, EpochLog]:
         """Returns the state after `count` epochs, and a log whose first `count` rows are valid."""
@@ -67,8 +66,8 @@ class TrainingLoop:
             return _epochs(self.trainer, state, self.data, np.int32(count), self.max_epochs)
         targets: list[Any] = []
         after, by_step = state, []
-        for take, arguments in self._steps(state, targets):
-            after, result = take(self.trainer, after, *arguments)
+        for step_function, arguments in self._steps(state, targets):
+            after, result = step_function(self.trainer, after, *arguments)
             by_step.append(result)
             jax.block_until_ready(by_step[-3:-2])  # or the queue would fill memory with batches
         if not by_step:
@@ -93,8 +92,8 @@ class TrainingLoop:
         trainer, data = self.trainer, self.data
         if self.stream is None:
             for group in _batches(trainer, state, data):
-                for place in range(group.numbers.shape[-1]):
-                    yield _step_on_rows, (np.int32(place), group, data)
+                for position in range(group.numbers.shape[-1]):
+                    yield _step_on_rows, (np.int32(position), group, data)
             return
         for number, batch in enumerate(self.stream.epoch(int(state.epoch))):
             if trainer.scorer.full_data:
@@ -114,11 +113,11 @@ def _concatenated(parts: tuple[np.ndarray, ...], axis: int) -> np.ndarray:
 
 
 def _require_plateau_accumulation(trainer: Trainer, state: State, steps: int | None) -> None:
-    def judges_single_batches(state: State) -> Array:
+    def sees_single_batches(state: State) -> Array:
         optimizer = trainer.optimizer_for(state.hyperparameters)
         return optimizers.plateau_sees_single_batches(optimizer, state.optimizer, state.params)
 
-    if jax.jit(_vmap_if_stacked(state, judges_single_batches))(state).any():
+    if jax.jit(_vmap_if_stacked(state, sees_single_batches))(state).any():
         raise ValueError(
             "optax.contrib.reduce_on_plateau would take the noise between single batches for a "
             f"plateau, and stop the learning; give it accumulation_size={steps or '...'}, the "
@@ -143,9 +142,8 @@ def initial_state(
 def _epochs(
     trainer: Trainer, state: State, data: Data, count: Array, max_epochs: int
 ) -> tuple[State, EpochLog]:
-    epoch = jax.jit(
-        _vmap_if_stacked(state, partial(trainer.epoch, data=data))
-    )  # so it is traced once
+    # Jitted, so that `eval_shape` and the loop share one trace.
+    epoch = jax.jit(_vmap_if_stacked(state, partial(trainer.epoch, data=data)))
     shapes = jax.eval_shape(epoch, state)[1]
     blank = jax.tree.map(lambda a: jnp.zeros((max_epochs, *a.shape), a.dtype), shapes)
 
@@ -168,11 +166,11 @@ def _batches(trainer: Trainer, state: State, data: Data) -> list[Batches]:
 
 @TrainerJit
 def _step_on_rows(
-    trainer: Trainer, state: State, place: Array, group: Batches, data: Data
+    trainer: Trainer, state: State, position: Array, group: Batches, data: Data
 ) -> tuple[State, StepResult]:
     def one(state: State, group: Batches) -> tuple[State, StepResult]:
         assert data.training is not None
-        number, rows, real = jax.tree.map(lambda stack: stack[place], group)
+        number, rows, real = jax.tree.map(lambda stack: stack[position], group)
         return trainer.step(state, number, data.training.rows(rows), real, data.context)
 
     return _vmap_if_stacked(state, one)(state, group)
@@ -185,16 +183,16 @@ _step_on_batch = TrainerJit(Trainer.step)
 def _finish_epoch(
     trainer: Trainer, before: State, after: State, totals: Totals, outputs: Any, y: Any, data: Data
 ) -> tuple[State, dict[str, Array]]:
-    close = _vmap_if_stacked(before, partial(trainer.finish_epoch, y=y, data=data))
-    state, history = close(before, after, totals, outputs)
+    finish = _vmap_if_stacked(before, partial(trainer.finish_epoch, y=y, data=data))
+    state, history = finish(before, after, totals, outputs)
     return state, jax.tree.map(lambda row: row[None], history)
 
 
 def member_bytes(trainer: Trainer, state: State, data: Data) -> int:
     """Estimates the memory that one run needs in training. `state` may hold only shapes."""
     assert data.training is not None
-    passing = _forward.eval_shape(trainer, state, data)
-    return 2 * bytes_of((state, passing)) + 4 * data.training.size
+    activations = _forward.eval_shape(trainer, state, data)
+    return 2 * bytes_of((state, activations)) + 4 * data.training.size
 
 
 def _has_convolution(trainer: Trainer, state: State, data: Data) -> bool:
