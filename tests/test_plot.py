@@ -44,6 +44,8 @@ def test_a_single_output_is_thresholded_where_it_decides(after, slope, bias):
         (lambda: plot.confusion([0, 1], np.eye(2)), "argmax"),
         (lambda: plot.confusion([0, 1], ["0", "1"]), "holds text"),
         (lambda: plot.confusion([0, 1], [0, 2], classes=[0, 1]), "lacks the label 2"),
+        (lambda: plot.annealing([1, 2], [[1, 2]], [1, 2, 3]), r"which is \(3, 2\)"),
+        (plot.bench, "one or more results"),
         (lambda: plot.predictions([1, 2], np.ones((2, 3))), "one value for each example"),
         (
             lambda: plot.decision_regions(

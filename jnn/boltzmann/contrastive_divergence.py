@@ -9,7 +9,7 @@ from jaxtyping import PyTree
 
 from jnn.boltzmann.energies import Restricted, draw_spins, random_words
 from jnn.boltzmann.likelihoods import MachineLayer, MeanOutput, PseudoLikelihood, pseudo_loss
-from jnn.core.checks import require_count
+from jnn.core.checks import require_choice, require_count
 from jnn.core.memory import require_memory
 from jnn.gradients.loss_adapters import unwrap_loss
 from jnn.gradients.objective import Batch, Objective
@@ -52,6 +52,8 @@ class ContrastiveDivergence(Method):
 
     def __post_init__(self) -> None:
         require_count("sweeps", self.sweeps)
+        require_choice("persistent", self.persistent, (False, True))
+        require_choice("collapsed", self.collapsed, (False, True))
         if self.chains is not None:
             require_count("chains", self.chains)
         if not self.persistent and (self.chains or self.collapsed):

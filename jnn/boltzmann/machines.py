@@ -295,6 +295,7 @@ def from_weights(
     BoltzmannMachine(shape=(2, 3), hidden=2, units='binary')
     """
     require_choice("units", units, UNITS)
+    require_choice("restricted", restricted, (True, False))
     w = real_array("w", w)
     if w.ndim != 2 or not w.size:
         raise ValueError(f"w must be a matrix with a row for each visible unit, not {w.shape}")

@@ -85,6 +85,8 @@ def train(
         raise TypeError(f"start must be a Boltzmann machine, not {type(start).__name__}")
     if "learning_rate" in options:
         raise TypeError("the learning rate is the optimiser's; pass optimizer=optax.adam(rate)")
+    if "y" in options or "params" in options:
+        raise TypeError("train takes no y or params; to train a machine further, pass start=")
     key, columns = as_key(key, "train"), column_names(x) if start is None else start.columns
     x = real_array("x", x, columns)
     if not is_concrete(x, key):

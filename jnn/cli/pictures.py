@@ -85,6 +85,8 @@ def corrupt_cues(
         return cues, None
     known = np.zeros(clean.shape[1:], bool)
     known[: round((1 - hide) * len(known))] = True
+    if known.all():
+        raise ValueError(f"--hide {hide:g} is less than one of the {len(known):,} rows; raise it")
     if not graded:  # uniform black would count as evidence for dark patterns
         return np.where(known, cues, hopfield.corrupt(key, np.ones_like(cues), 0.5)), known
     return np.where(known, cues, np.float32(0)), known

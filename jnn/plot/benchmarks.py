@@ -29,6 +29,8 @@ def bench(*found: Results) -> Figure:
     >>> bench(Results("my laptop", {}, [result])).axes[0].get_xlabel()
     'run, s'
     """
+    if not found:
+        raise ValueError("give one or more results of jnn.bench.run")
     jobs = list(dict.fromkeys(r.job for each in found for r in each.results))
     panels = {
         "run, s": lambda r: r.run_seconds,

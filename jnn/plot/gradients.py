@@ -80,6 +80,8 @@ def network(
     kernels = [np.asarray((gradients or params)[found.paths[i]]["kernel"]) for i in dense]
     if not dense or any(kernel.ndim != 2 or max(kernel.shape) > 6 for kernel in kernels):
         raise ValueError("network draws dense layers of up to 6 units; use plot.signals")
+    if np.shape(x) != (wanted := (len(found.activations[0]), len(kernels[0]))):
+        raise ValueError(f"x must be the batch given to jnn.signals, {wanted}, not {np.shape(x)}")
     columns = [[f"x = {value:.3f}" for value in np.asarray(x)[0]]]
     for i, following in itertools.pairwise([*dense, len(found.paths)]):
         values = found.activations[i][0], found.activations[following - 1][0], found.deltas[i][0]

@@ -158,6 +158,11 @@ def annealing(
     'best energy of a restart'
     """
     history, final = np.asarray(history), np.asarray(final)
+    if final.ndim != 1 or history.shape != (len(final), np.size(checked)):
+        raise ValueError(
+            f"history must have shape (restarts, checks) to match final and checked, which is "
+            f"({final.size}, {np.size(checked)}), not {history.shape}"
+        )
     result, (progress, ends) = figure(2)
     progress.plot(checked, history.mean(0), label="mean")
     progress.fill_between(

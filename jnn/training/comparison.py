@@ -140,7 +140,13 @@ def compare_methods(
         given.setdefault("metrics", ["accuracy"])
     given["context"] = context
     study = Study(model, loss, x, y, as_key(key, "compare_methods"), epochs, given)
-    return study.compare(_named(methods, optimizer), seeds, repeats, progress)
+    entries = _named(methods, optimizer)
+    if optimizer is _NO_UPDATE and any(own is not optimizer for _, own in entries.values()):
+        raise ValueError(
+            "with parameters as the third argument nothing is trained, so a method cannot have an "
+            "optimiser; pass an optimiser there, and the parameters as params="
+        )
+    return study.compare(entries, seeds, repeats, progress)
 
 
 def _named(methods: Methods | None, optimizer: Any) -> dict[str, tuple[Any, Optimizer]]:

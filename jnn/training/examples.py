@@ -152,9 +152,12 @@ class Stream:
     def _open(self, epoch: int) -> Iterator[Examples]:
         batches = self.source(epoch) if callable(self.source) else self.source
         for number, batch in enumerate(batches):
+            is_pair = isinstance(batch, tuple | list) and len(batch) > 1
+            has_targets = is_pair and batch[1] is not None
             if not hasattr(self, "first"):
-                is_pair = isinstance(batch, tuple | list) and len(batch) > 1
-                self.has_targets = is_pair and batch[1] is not None
+                self.has_targets = has_targets
+            elif has_targets and not self.has_targets:
+                raise ValueError(f"batch {number} has targets, but the first batch has none")
             given = examples_from(batch, f"batch {number}", self.has_targets)
             if not any(self.columns):
                 self.columns = Columns.of(given.x, given.y)

@@ -136,3 +136,10 @@ def test_the_parameters_of_another_machine_are_refused():
     square = Likelihood(hidden=5).init(KEY, STATES)
     with pytest.raises(ValueError, match="hidden_bias"):
         boltzmann.from_params(Likelihood(hidden=0), square)
+
+
+def test_arguments_that_would_be_ignored_or_misread_are_refused():
+    with pytest.raises(TypeError, match="takes no y"):
+        boltzmann.train(STATES, key=KEY, y=STATES)
+    with pytest.raises(ValueError, match="persistent must be one of"):
+        ContrastiveDivergence(persistent="no")

@@ -66,3 +66,8 @@ def test_demo(jnn):
     assert int(re.search(r"([\d,]+) came back", result.out)[1].replace(",", "")) > 4900
     assert "4 of 4 gradients are right" in result.out
     assert {path.name for path in Path("results/demo").glob("[!.]*")} == {"recall.png", "trace.png"}
+
+
+def test_hiding_less_than_a_row_is_refused(refusal):
+    np.save("bits.npy", np.random.default_rng(0).integers(2, size=(2, 6, 6)))
+    assert "less than one of the 6 rows" in refusal("recall", "bits.npy", "--hide", 0.01)

@@ -69,3 +69,9 @@ def test_with_parameters_it_compares_one_gradient():
 def test_bad_arguments_are_refused(options, message):
     with pytest.raises(ValueError, match=message):
         compare_methods(*PROBLEM, **{"methods": ["manual"], "key": KEY} | options)
+
+
+def test_an_optimiser_that_would_never_run_is_refused():
+    problem = jnn.Dense(1), jnn.losses.squared_error, {"kernel": np.ones((1, 1))}, [[1.0]], [1.0]
+    with pytest.raises(ValueError, match="nothing is trained"):
+        jnn.compare_methods(*problem, methods=[("manual", optax.sgd(1))], key=jax.random.key(0))

@@ -21,6 +21,8 @@ def test_the_inputs_stand_for_the_targets():
 def test_targets_that_were_forgotten_are_missed():
     with pytest.raises(ValueError, match="give the targets y too"):
         jnn.fit(jnn.Dense(2), *PROBLEM[1:], X, key=KEY)
+    with pytest.raises(ValueError, match="the first batch has none"):
+        jnn.fit(*PROBLEM, [(X[:6],), (X[6:], 2 * X[6:])], key=KEY)
     with pytest.raises(ValueError, match=r"validation must be a pair \(x, y\)"):
         jnn.fit(*PROBLEM, X, 2 * X, key=KEY, validation=X)
     with pytest.raises(ValueError, match=r"batch 1 must be a pair \(x, y\)"):
