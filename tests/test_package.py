@@ -1,10 +1,12 @@
 import inspect
 import subprocess
 import sys
+from typing import Any
 
 import jax
 
 from jnn.core.pytrees import Record
+from tests.docstrings import problems, problems_in_package
 from tests.public import public_objects
 
 
@@ -44,6 +46,36 @@ def test_every_public_name_is_documented():
 
     assert not is_documented(Bare)
     assert {name for name, value in public_objects() if not is_documented(value)} == set()
+
+
+def test_every_public_name_has_args_returns_an_example_and_real_types():
+    def bare(x: Any, y: int) -> list[Any]:
+        """Does nothing.
+
+        Args:
+            x: Anything.
+        """
+
+    class Bare(Record):
+        value: Any
+
+        def scaled(self, factor: float) -> float: ...
+
+    assert [line.partition(".")[2] for each in (bare, Bare) for line in problems(each)] == [
+        f"test_package.{problem}"
+        for problem in (
+            "bare: no example",
+            "bare: x is typed Any",
+            "bare: the result is typed Any",
+            "bare: Args lacks y",
+            "bare: no Returns",
+            "Bare: no example",
+            "Bare: value is in neither Args nor Attributes",
+            "Bare: value is typed Any",
+            "Bare.scaled: no docstring",
+        )
+    ]
+    assert problems_in_package() == []
 
 
 def test_records_of_one_layout_never_share_compiled_code():
