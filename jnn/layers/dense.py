@@ -6,6 +6,7 @@ import numpy as np
 from jax import Array
 
 from jnn.core.checks import is_concrete, require_count
+from jnn.core.devices import on_host
 from jnn.layers.base import Layer, Params, require_width
 from jnn.layers.context import Context
 from jnn.layers.initializers import Initializer, affine_params, sampler
@@ -151,6 +152,7 @@ class Embedding(Layer):
         require_count("features", self.features)
 
     def check_input(self, x: Array) -> None:
+        x = on_host(x)
         if is_concrete(x) and np.size(x) and not 0 <= np.min(x) <= np.max(x) < self.vocabulary:
             raise ValueError(
                 f"{self} takes indices from 0 to {self.vocabulary - 1}, "

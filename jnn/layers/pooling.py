@@ -82,10 +82,13 @@ def _largest_and_tangent(windows: Windows, primals: tuple, tangents: tuple) -> t
 
 
 def _winners(windows: Windows, x: Array, y: Array) -> Iterator[tuple[Pair, Array]]:
-    """For each tile of a window, which of its pixels are the window's largest."""
+    """For each tile of a window, which of its pixels are the window's largest.
+
+    All win where the largest is NaN, so that the gradient there does not pass for a zero.
+    """
     tiles = windows.tiles(x, -jnp.inf)
     for shift, covered in windows.shifts():
-        yield shift, (tiles == windows.spread(y, shift)) & covered
+        yield shift, ~(tiles < windows.spread(y, shift)) & covered
 
 
 def _ties(windows: Windows, x: Array, y: Array) -> Array:
