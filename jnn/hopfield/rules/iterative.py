@@ -8,7 +8,8 @@ from jaxtyping import Array, Float
 
 from jnn.core.arrays import AnyArray
 from jnn.core.checks import host_or_traced
-from jnn.core.devices import matmul, on_device
+from jnn.core.devices import matmul
+from jnn.hopfield.bits import ceil_div
 from jnn.hopfield.nets.base import zero_diagonal
 from jnn.hopfield.types import Scalar
 
@@ -18,15 +19,21 @@ _BLOCK = 64
 
 def storkey(patterns: Float[AnyArray, "patterns units"]) -> Weights:
     """For each ξ in turn, wᵢⱼ += (ξᵢξⱼ − ξᵢhⱼᵢ − hᵢⱼξⱼ)/N, with hᵢⱼ = Σ wᵢₖξₖ over k ≠ i, j."""
-    groups = _pad_rows(patterns, _BLOCK).reshape(-1, _BLOCK, patterns.shape[1])
-    w = on_device(np.zeros((patterns.shape[1],) * 2, np.float32))
-    for group in groups:  # not a scan, so that any number of patterns shares one compilation
-        w = _storkey_group(w, group)
-    return w
+    return _storkey(pad_to_power_of_two(patterns), ceil_div(len(patterns), _BLOCK))
 
 
 @jax.jit
-def _storkey_group(w: Weights, patterns: jax.Array) -> Weights:
+def _storkey(patterns: jax.Array, blocks: jax.Array) -> Weights:
+    size = patterns.shape[1]
+
+    def learn_block(index: jax.Array, w: Weights) -> Weights:
+        return _storkey_block(w, lax.dynamic_slice_in_dim(patterns, index * _BLOCK, _BLOCK))
+
+    w = lax.fori_loop(0, blocks, learn_block, jnp.zeros((size, size), jnp.float32))
+    return (w + w.T) / 2  # symmetric to the last bit
+
+
+def _storkey_block(w: Weights, patterns: jax.Array) -> Weights:
     # A step is w ← (1 + 2/N)w + ξgᵀ + gξᵀ off the diagonal, with g = (ξ/2 − wξ)/N. Keeping the
     # g's, and not each w, turns 64 passes over the matrix into two products.
     size = len(w)
@@ -41,8 +48,9 @@ def _storkey_group(w: Weights, patterns: jax.Array) -> Weights:
 
     steps = jnp.arange(len(patterns)), patterns, matmul(patterns, w), growth
     (gs, _), _ = lax.scan(learn, (jnp.zeros_like(patterns), jnp.zeros(size, w.dtype)), steps)
-    change = matmul(patterns.T, gs)
-    return zero_diagonal(growth[-1] * (w + (change + change.T)))
+    # One product for both terms is faster than transposing an N×N matrix.
+    change = matmul(jnp.concatenate([patterns, gs]).T, jnp.concatenate([gs, patterns]))
+    return jnp.where(jnp.eye(size, dtype=bool), 0, growth[-1] * (w + change))
 
 
 def perceptron(
@@ -85,11 +93,7 @@ def _perceptron(patterns: jax.Array, margin: jax.Array, max_epochs: jax.Array) -
 
 
 def pad_to_power_of_two(patterns: AnyArray) -> AnyArray:
-    """Pads the patterns, so that a capacity curve needs only a few compilations."""
-    return _pad_rows(patterns, max(_BLOCK, 2 ** (len(patterns) - 1).bit_length()))
-
-
-def _pad_rows(patterns: AnyArray, multiple: int) -> AnyArray:
-    """Pads to a multiple with rows of zeros, which do not affect learning."""
+    """Adds rows of zeros, which teach nothing, so that a capacity curve needs few compilations."""
     xp, (patterns,) = host_or_traced(patterns)
-    return xp.pad(patterns, ((0, -len(patterns) % multiple), (0, 0)))
+    rows = max(_BLOCK, 2 ** (len(patterns) - 1).bit_length())
+    return xp.pad(patterns, ((0, rows - len(patterns)), (0, 0)))

@@ -263,9 +263,9 @@ def _level_schedule(
     return order, np.append(places[begins_run][1:], len(order))
 
 
-def _joined_planes(net: ExplicitWeights) -> tuple[np.ndarray, np.ndarray, float]:
+def _joined_planes(net: Matrix | Sparse) -> tuple[np.ndarray, np.ndarray, float]:
     """Weights and biases in float32 if that adds them exactly, and the energy's constant."""
-    planes, biases = np.asarray(net.planes), np.asarray(net.bias_planes)  # type: ignore[attr-defined]
+    planes, biases = np.asarray(net.planes), np.asarray(net.bias_planes)
     constant = _constant(net)
     if len(planes) == 1:
         return planes[0], biases[0], constant

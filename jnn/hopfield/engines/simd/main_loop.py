@@ -102,7 +102,7 @@ def _chains_in(job: Job, tile: int, count: int) -> int:
 
 @jitted
 def _swap(job: Job, sweep: int, first: int, count: int, tiles: int) -> None:
-    """`ladders.exchange_replicas`, for the task's `count` rows from `first` on."""
+    """`exchange_replicas`, for the task's `count` rows from `first` on."""
     for tile in range(tiles):
         own = job_of_tile(job, tile)
         for chain in range(_chains_in(job, tile, count)):
