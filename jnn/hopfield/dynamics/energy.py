@@ -47,8 +47,7 @@ def energy_of(net: Energy, states: AnyArray, scaled: Float[AnyArray, "chains 2"]
     """Unscales an engine's energies, and gives them the derivative of the net's formula."""
     values = divide(scaled[..., 0], net.energy_scale)
     values = values + np.float32(np.nan) if net.is_directed else values
-    is_eager = isinstance(values, np.ndarray) or is_concrete(net, states)
-    return values if is_eager else _with_derivative(net, states, values)
+    return values if is_concrete(net, states) else _with_derivative(net, states, values)
 
 
 @jax.custom_jvp
