@@ -4,7 +4,6 @@ Images are NHWC and kernels HWIO. The form follows from the shapes alone, so it 
 derivatives of any order. Nothing here is differentiated itself: see `cpu_primitive`.
 """
 
-import itertools
 import math
 from functools import reduce
 from typing import NamedTuple
@@ -73,13 +72,9 @@ def _in_tiles(x: Array, kernel: Array, geometry: Geometry, tile: Pair) -> Array:
     has after a stride, each tile has its zeros in the same places, so those taps are dropped.
     """
     grid, (tall, wide), (down, across) = geometry.grid(x, kernel), tile, geometry.stride
-    shifts = (
-        [(i * stride, (size - 1 - i) * stride) for i in range(size)]
-        for size, stride in zip(tile, geometry.stride, strict=True)
-    )
-    copies = [jnp.pad(kernel, (*shift, (0, 0), (0, 0))) for shift in itertools.product(*shifts)]
     ((top, _), (left, _)), (a, b) = geometry.padding, geometry.image_dilation
-    joint = jnp.concatenate(copies, 3)[top % a :: a, left % b :: b]
+    joint = _shifted_copies(kernel, 1, wide, across)[:, left % b :: b]
+    joint = _shifted_copies(joint, 0, tall, down)[top % a :: a]
     stride = down * tall // a, across * wide // b
     tiles = math.ceil(grid[0] / tall), math.ceil(grid[1] / wide)
     sides = zip(tiles, stride, joint.shape[:2], x.shape[1:3], (top // a, left // b), strict=True)
@@ -87,6 +82,13 @@ def _in_tiles(x: Array, kernel: Array, geometry: Geometry, tile: Pair) -> Array:
     z = _plain(_padded_apart(x, padding), joint, Geometry(stride))
     z = z.reshape(len(x), *tiles, *tile, -1).swapaxes(2, 3)
     return z.reshape(len(x), tiles[0] * tall, tiles[1] * wide, -1)[:, : grid[0], : grid[1]]
+
+
+def _shifted_copies(kernel: Array, axis: int, count: int, step: int) -> Array:
+    """Copies side by side as more features, each one `step` taps further along `axis`."""
+    edges = ((i * step, (count - 1 - i) * step) for i in range(count))
+    widths = ([edge if each == axis else (0, 0) for each in range(4)] for edge in edges)
+    return jnp.concatenate([jnp.pad(kernel, width) for width in widths], 3)
 
 
 def _by_kernel_rows(x: Array, kernel: Array, geometry: Geometry) -> Array:

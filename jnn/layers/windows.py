@@ -83,12 +83,14 @@ class Windows(NamedTuple):
         """
         (rows, columns), (down, across) = self._tile_counts, self.stride
         x = padded(x, self._tile_padding, fill)
-        return x.reshape(len(x), rows, down, columns, across, x.shape[3])
+        x = x.reshape(len(x), rows, down, *x.shape[2:])  # a sharded array splits one axis at a time
+        return x.reshape(len(x), rows, down, columns, across, x.shape[4])
 
     def untiled(self, tiles: Array) -> Array:
         """The transpose of `tiles`."""
         batch, rows, down, columns, across, channels = tiles.shape
-        x = tiles.reshape(batch, rows * down, columns * across, channels)
+        x = tiles.reshape(batch, rows, down, columns * across, channels)
+        x = x.reshape(batch, rows * down, columns * across, channels)
         return padded(x, tuple((-before, -after) for before, after in self._tile_padding))
 
     def shifts(self) -> Iterator[tuple[Pair, np.ndarray]]:

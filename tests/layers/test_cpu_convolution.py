@@ -11,6 +11,7 @@ from jax import lax
 import jnn
 from jnn.layers import cpu_convolution
 from jnn.layers.cpu_primitive import with_cpu_kernels
+from jnn.layers.statistics import after_pass
 
 LAYOUT = ("NHWC", "HWIO", "NHWC")
 CASES = {  # the images' shape, the kernel's, the stride and the padding
@@ -92,3 +93,21 @@ def test_without_jit_and_with_a_nan():
         np.testing.assert_array_equal(layer.apply(params, x), 3 * x)
     with jax.debug_nans(), pytest.raises(FloatingPointError):
         layer.apply(params, x * np.nan).block_until_ready()
+
+
+def test_in_a_loop_the_statistics_share_the_forward_pass_of_the_gradient():
+    model = jnn.Sequential(jnn.Conv(4, 3), jnn.MaxPool(3, 2), jnn.Conv(4, 1), jnn.BatchNorm())
+    batches, key = np.ones((2, 2, 12, 12, 1), np.float32), jax.random.key(0)
+
+    def convolutions(update):
+        def step(params, x):
+            context = jnn.Context(batch_statistics=True)
+            gradients = jax.grad(lambda p: (model.forward(p, x, context)[0] ** 3).sum())(params)
+            params = after_pass(model, params, x, context) if update else params
+            return jax.tree.map(jnp.subtract, params, gradients), None
+
+        params = jax.eval_shape(model.init, key, batches[0])
+        program = jax.jit(partial(lax.scan, step)).lower(params, batches).compile()
+        return program.as_text().count(" convolution(")
+
+    assert convolutions(update=True) == convolutions(update=False) > 0
