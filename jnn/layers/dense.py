@@ -167,9 +167,17 @@ class Embedding(Layer):
         if not jnp.issubdtype(x.dtype, jnp.integer):
             raise TypeError(f"{self} takes whole-number indices, not {x.dtype}; use x.astype(int)")
         table = jnp.asarray(params["embedding"])
-        return table.at[x].get(mode="fill", wrap_negative_indices=False), x
+        rows, known = _checked_rows(x, len(table))
+        return (table[rows] * known).reshape(*x.shape, table.shape[1]), x
 
     def backward(self, params: Params, x: Array, delta: Array) -> tuple[Params, None]:
-        return {
-            "embedding": jnp.zeros(params["embedding"].shape, delta.dtype).at[x].add(delta)
-        }, None
+        rows, known = _checked_rows(x, len(params["embedding"]))
+        blank = jnp.zeros(params["embedding"].shape, delta.dtype)
+        return {"embedding": blank.at[rows].add(as_rows(delta) * known)}, None
+
+
+def _checked_rows(indices: Array, count: int) -> tuple[Array, Array]:
+    """Rows within the table, and a factor for each: 1, or NaN for a bad index that `jit` hid."""
+    indices = jnp.asarray(indices, int).ravel()
+    rows = jnp.clip(indices, 0, count - 1)
+    return rows, jnp.where(rows == indices, 1.0, jnp.nan)[:, None]

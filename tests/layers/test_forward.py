@@ -212,3 +212,20 @@ def test_each_dropout_layer_draws_its_own_mask():
     assert set(np.unique(thinned)) == {0, 2.5}
     assert (thinned > 0).mean() == pytest.approx(0.4, abs=0.01)
     np.testing.assert_array_equal(model.apply({}, ones), ones)
+
+
+@pytest.mark.parametrize("bad", [-1, 300])
+def test_a_bad_index_under_jit_gives_nan_in_the_output_and_both_gradients(bad):
+    layer, params = jnn.Embedding(300, 2), {"embedding": np.ones((300, 2), jax.numpy.bfloat16)}
+
+    @jax.jit
+    def passes(x):
+        y, pull_back = jax.vjp(lambda params: layer.apply(params, x), params)
+        delta = jax.numpy.ones_like(y)
+        return y, pull_back(delta)[0], layer.backward(params, x, delta)[0]
+
+    y, *gradients = passes(np.array([[7, bad]]))
+    assert y.dtype == jax.numpy.bfloat16
+    assert np.isnan(y[0, :, 0]).tolist() == [False, True]
+    assert all(np.isnan(each["embedding"]).any() for each in gradients)
+    assert not np.isnan(passes(np.uint8([[7, 255]]))[0]).any()
