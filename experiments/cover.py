@@ -13,12 +13,30 @@ from experiments.lab import Lab
 from jnn import classic
 
 PAPER = "Cover 1965"
+EPOCHS = 50
 
 
-@partial(jax.jit, static_argnames="epochs")
-def separable(x: jax.Array, y: jax.Array, epochs: int) -> ArrayLike:
-    """Trains one perceptron for each problem, and returns which of them converged."""
-    return jax.vmap(lambda x, y: classic.perceptron(x, y, epochs, use_bias=False).converged)(x, y)
+@jax.jit
+def train_all(x: ArrayLike, y: ArrayLike) -> classic.Perceptron:
+    """One perceptron for each problem."""
+    return jax.vmap(partial(classic.perceptron, max_epochs=EPOCHS, use_bias=False))(x, y)
+
+
+def separable(x: np.ndarray, y: np.ndarray, rounds: int) -> np.ndarray:
+    """Whether each problem's perceptron converged in some round.
+
+    A narrow margin needs very many epochs. Stretching the points along the last weights keeps
+    separability, and widens the margin for the next round (after Dunagan and Vempala 2008).
+    """
+    converged = np.zeros(len(x), bool)
+    for _ in range(rounds):
+        fitted = train_all(x, y)
+        converged |= np.asarray(fitted.converged)
+        weights = np.asarray(fitted.weights)[:, None]
+        direction = weights / np.linalg.norm(weights, axis=2, keepdims=True).clip(1e-9)
+        x = x + (x * direction).sum(2, keepdims=True) * direction
+        x /= np.linalg.norm(x, axis=2, keepdims=True)
+    return converged
 
 
 def forster_transform(x: np.ndarray) -> np.ndarray:
@@ -31,7 +49,7 @@ def forster_transform(x: np.ndarray) -> np.ndarray:
 
 def run(lab: Lab) -> Figure:
     rng = np.random.default_rng(lab.seed)
-    problems, epochs = lab.setting("problems", 2000, 1000), lab.setting("epochs", 600, 200)
+    problems, rounds = lab.setting("problems", 2000, 1000), lab.setting("rounds", 10, 4)
     loads = np.array(lab.setting("P/d", [1, 1.5, 1.75, 2, 2.25, 2.5, 3, 4], [1.5, 2, 3]))
     figure, axes = jnn.plot.figure(panel=(6, 4))
     for d, marker in zip(lab.setting("d", [4, 12], [4]), jnn.plot.MARKERS, strict=False):
@@ -39,9 +57,9 @@ def run(lab: Lab) -> Figure:
         tasks = (
             (rng.normal(size=(problems, p, d)), rng.integers(2, size=(problems, p))) for p in counts
         )
-        shares = np.array([np.mean(separable(forster_transform(x), y, epochs)) for x, y in tasks])
+        shares = np.array([np.mean(separable(forster_transform(x), y, rounds)) for x, y in tasks])
         exact = binom.cdf(d - 1, counts - 1, 0.5)
-        # The tolerance covers sampling error, and problems whose margin needs more epochs.
+        # The tolerance covers sampling error, and problems whose margin needs more rounds.
         lab.expect(
             f"separable share at P = 2d, d = {d}", 0.5, shares[loads == 2][0], 0.05, source=PAPER
         )
