@@ -42,9 +42,9 @@ class Tuning:
     tile_floats: int
     """The scores of a modern net that are worth holding at once."""
     few_channels: int
-    """Up to this many input channels, a convolution is quicker as a matrix product."""
+    """Up to this many input channels, a convolution is quicker on several pixels at once."""
     convolution_pieces: int
-    """The most that a convolution is cut into, along its batch and among its groups."""
+    """The most groups that a convolution takes one by one."""
     convolves_in_loops: bool
     """Whether a convolution's gradient keeps its speed inside `scan` (jax issue 12868)."""
     sweep_bytes: int

@@ -28,7 +28,7 @@ _SECONDS_PER_CALL = 0.25  # between calls the bar moves, checkpoints are written
 class TrainingLoop:
     """Advances the training state by several epochs in one compiled call.
 
-    Streamed batches, and convolutions on a CPU, are instead run one step at a time from Python.
+    Streamed batches, and plain `lax` convolutions on a CPU, run one step at a time from Python.
     """
 
     def __init__(self, setup: Setup, state: State) -> None:
