@@ -6,6 +6,7 @@ import gc
 import io
 import logging
 import os
+import signal
 import sys
 import warnings
 from typing import Annotated
@@ -83,7 +84,11 @@ def run() -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     gc.set_threshold(200_000)  # importing and tracing make many objects, and hardly any garbage
     atexit.register(gc.freeze)
-    return main()
+    if (status := main()) == 128 + signal.SIGINT:
+        # A normal exit would wait for the compiled call under way, which may be a long epoch.
+        sys.stdout.flush()
+        os._exit(status)
+    return status
 
 
 def _fail(message: str, status: int) -> int:
