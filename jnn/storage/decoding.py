@@ -66,7 +66,10 @@ def decode(structure: Any, arrays: Arrays, user_code: UserCode, require_classes:
             raise ValueError(f"it holds your own {name}; use {load_hint(name, at)}")
         return tuple(map(build, fields.values())) if module else Unsaved(name, at)
 
-    return build(structure)
+    try:
+        return build(structure)
+    finally:
+        arrays = {}  # `build` refers to itself, so only the garbage collector would free them
 
 
 def _restore_array_type(array: np.ndarray, on_device: bool) -> Any:

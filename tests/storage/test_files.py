@@ -1,7 +1,9 @@
 import collections
 import enum
+import gc
 import os
 import threading
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import NamedTuple
@@ -287,3 +289,13 @@ def test_a_class_can_be_renamed_reshaped_and_retired(tmp_path, monkeypatch):
     read_box.__module__ = "jnn.elsewhere"
     stored_as("Box")(read_box)
     assert jnn.load(tmp_path / "old") == [3]
+
+
+def test_a_loaded_array_is_freed_without_the_garbage_collector(tmp_path):
+    jnn.save(tmp_path / "a", {"w": np.ones(3)})
+    gc.disable()
+    try:
+        loaded = weakref.ref(jnn.load(tmp_path / "a")["w"])
+        assert loaded() is None
+    finally:
+        gc.enable()
