@@ -39,10 +39,13 @@ from .layers.convolution import Conv as Conv
 from .layers.dense import Dense as Dense
 from .layers.dense import Embedding as Embedding
 from .layers.dense import RadialBasis as RadialBasis
+from .layers.dropout import Dropout as Dropout
 from .layers.function import Lambda as Lambda
 from .layers.generation import generate as generate
 from .layers.graph import GraphConv as GraphConv
 from .layers.normalization import BatchNorm as BatchNorm
+from .layers.normalization import LayerNorm as LayerNorm
+from .layers.normalization import LocalResponseNorm as LocalResponseNorm
 from .layers.pooling import AvgPool as AvgPool
 from .layers.pooling import Flatten as Flatten
 from .layers.pooling import GlobalAvgPool as GlobalAvgPool
@@ -53,9 +56,6 @@ from .layers.recording import report_statistics as report_statistics
 from .layers.recurrent import GRU as GRU
 from .layers.recurrent import LSTM as LSTM
 from .layers.recurrent import RNN as RNN
-from .layers.regularizers import Dropout as Dropout
-from .layers.regularizers import LayerNorm as LayerNorm
-from .layers.regularizers import LocalResponseNorm as LocalResponseNorm
 from .layers.statistics import update_statistics as update_statistics
 from .losses import Loss as Loss
 from .models import alexnet as alexnet

@@ -16,11 +16,11 @@ from jnn.layers.containers import Residual, Sequential
 from jnn.layers.context import SHAPES_ONLY
 from jnn.layers.convolution import Conv
 from jnn.layers.dense import Dense, Embedding
+from jnn.layers.dropout import Dropout
 from jnn.layers.initializers import Initializer
-from jnn.layers.normalization import BatchNorm
+from jnn.layers.normalization import BatchNorm, LayerNorm, LocalResponseNorm
 from jnn.layers.pooling import Flatten, GlobalAvgPool, MaxPool
 from jnn.layers.positions import PositionalEmbedding
-from jnn.layers.regularizers import Dropout, LayerNorm, LocalResponseNorm
 from jnn.layers.statistics import statistics_mask
 from jnn.layers.watching import Log, watched
 

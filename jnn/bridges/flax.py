@@ -14,8 +14,8 @@ from flax import nnx
 from jnn.gradients.custom_backward import with_custom_vjps
 from jnn.layers.base import Layer, Params, require_layer
 from jnn.layers.context import Context, prepared, sequence_mask
+from jnn.layers.dropout import Dropout
 from jnn.layers.recording import STATISTICS, recording_into, report_statistics
-from jnn.layers.regularizers import Dropout
 from jnn.layers.statistics import has_statistics, update_statistics
 
 Path = tuple[Any, ...]

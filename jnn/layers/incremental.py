@@ -11,10 +11,10 @@ from jnn.layers.base import Layer, Params
 from jnn.layers.containers import Frozen, Residual, Sequential
 from jnn.layers.context import Context
 from jnn.layers.dense import Dense, Embedding, RadialBasis
-from jnn.layers.normalization import BatchNorm
+from jnn.layers.dropout import Dropout
+from jnn.layers.normalization import BatchNorm, LayerNorm, LocalResponseNorm
 from jnn.layers.positions import PositionalEmbedding, SinusoidalEmbedding
 from jnn.layers.recurrent import GRU, LSTM, RNN
-from jnn.layers.regularizers import Dropout, LayerNorm, LocalResponseNorm
 
 _STEP_BY_STEP = (
     *(Activation, Softmax, Dense, Embedding, RadialBasis, HopfieldLookup),
