@@ -1,5 +1,6 @@
 site_name: jnn
 site_description: A JAX research framework for neural networks, from McCulloch–Pitts to attention
+extra_css: [style.css]
 theme:
   name: readthedocs
   highlightjs: false
