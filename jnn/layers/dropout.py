@@ -21,7 +21,7 @@ class Dropout(Layer):
         Any shape to the same.
 
     >>> training = Context(key=jax.random.key(0))
-    >>> np.unique(Dropout(0.5).apply({}, np.ones((1, 100)), training)).tolist()
+    >>> jnp.unique(Dropout(0.5).apply({}, jnp.ones((1, 100)), training)).tolist()
     [0.0, 2.0]
     """
 
