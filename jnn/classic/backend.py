@@ -20,6 +20,7 @@ from threadpoolctl import ThreadpoolController
 
 from jnn.core.arrays import AnyArray, is_concrete, namespace
 from jnn.core.devices import aligned, full_precision, on_device, side_by_side, tuning_for
+from jnn.core.loops import map_tiles
 
 _MAX_SINGLE_THREAD_VALUES = 2**21
 """On less data than this, waking BLAS threads takes longer than they save."""
@@ -58,9 +59,7 @@ def map_blocks(f: Callable[[AnyArray], AnyArray], x: AnyArray, size: int) -> Any
     """`f(x)` for an `f` that treats each row of a matrix alone, computed `size` rows at a time."""
     if namespace(x) is np:
         return np.concatenate(in_threads(f, np.split(x, range(size, len(x), size))))
-    size = min(size, len(x))
-    blocks = jnp.pad(x, ((0, -len(x) % size), (0, 0))).reshape(-1, size, x.shape[1])
-    return lax.collapse(lax.map(f, blocks), 0, 2)[: len(x)]
+    return map_tiles(f, x, size)
 
 
 def can_use_numpy(*arguments: Any) -> bool:

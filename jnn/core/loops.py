@@ -9,6 +9,11 @@ from jax import Array, lax
 from jax.custom_batching import custom_vmap
 
 
+def padded_indices(count: int, multiple: int) -> np.ndarray:
+    """0 to `count` − 1, with the last repeated until their number is a multiple of `multiple`."""
+    return np.minimum(np.arange(count + -count % multiple), count - 1)
+
+
 def map_tiles[Rows, Result](function: Callable[[Rows], Result], rows: Rows, most: int) -> Result:
     """Applies a batched function to a pytree of rows, in the fewest equal tiles of at most `most`.
 
@@ -18,7 +23,7 @@ def map_tiles[Rows, Result](function: Callable[[Rows], Result], rows: Rows, most
     if count <= most:
         return function(rows)
     tiles = math.ceil(count / most)
-    places = np.minimum(np.arange(count + -count % tiles), count - 1).reshape(tiles, -1)
+    places = padded_indices(count, tiles).reshape(tiles, -1)
     results = lax.map(function, jax.tree.map(lambda array: array[places], rows))
     return jax.tree.map(lambda a: a.reshape(places.size, *a.shape[2:])[:count], results)
 

@@ -11,6 +11,7 @@ from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
 from jnn.core.checks import is_concrete
 from jnn.core.devices import on_host, side_by_side, tuning_for
+from jnn.core.loops import padded_indices
 
 _AXIS = "rows"
 _COST_PER_THREAD = 2**22
@@ -146,7 +147,7 @@ def map_rows(
     # Each shard size compiles once and is never freed, so round up to 8 sizes per doubling.
     shard = -(-count // threads)
     shard += -shard % 2 ** max(0, shard.bit_length() - 4)
-    indices = np.minimum(np.arange(threads * shard), count - 1).reshape(threads, shard)
+    indices = padded_indices(count, threads * shard).reshape(threads, shard)
     calls = [(shared, jax.tree.map(lambda a, i=own: np.asarray(a)[i], rows)) for own in indices]
     if threads == 1:
         return jax.tree.map(lambda array: on_host(array)[:count], function(*calls[0], *options))
@@ -164,17 +165,13 @@ def unsharded(array: Any) -> Any:
     return jax.sharding.reshard(array, NamedSharding(sharding.mesh, PartitionSpec()))
 
 
-def _padded_indices(count: int, shards: int) -> np.ndarray:
-    return np.minimum(np.arange(count + -count % shards), count - 1)
-
-
 @partial(jax.jit, static_argnames=("function", "options", "mesh"))
 def _over_devices(function: Any, shared: Any, rows: Any, options: Any, mesh: Mesh) -> Any:
     def on_device(shared: Any, rows: Any) -> Any:
         return jax.lax.all_gather(function(shared, rows, *options), _AXIS, tiled=True)
 
     count = len(jax.tree.leaves(rows)[0])
-    rows = jax.tree.map(lambda array: array[_padded_indices(count, mesh.size)], rows)
+    rows = jax.tree.map(lambda array: array[padded_indices(count, mesh.size)], rows)
     whole, split = PartitionSpec(), PartitionSpec(_AXIS)
     spread = jax.shard_map(
         on_device, mesh=mesh, in_specs=(whole, split), out_specs=whole, check_vma=False

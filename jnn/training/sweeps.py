@@ -19,6 +19,7 @@ from jnn.core.arrays import ColumnNames
 from jnn.core.checks import as_key, require_choice, require_count
 from jnn.core.devices import side_by_side, tuning_for
 from jnn.core.estimates import mean_and_error
+from jnn.core.loops import padded_indices
 from jnn.core.memory import bytes_of, require_memory
 from jnn.core.progress import progress_bar
 from jnn.core.pytrees import Record, static
@@ -310,7 +311,7 @@ def _equal_groups(count: int, most: int, threads: int, devices: int) -> np.ndarr
     """Splits member indices into equal groups, for one compilation. The last is padded."""
     groups = min(count, threads * math.ceil(count / most / threads))
     size = devices * math.ceil(count / groups / devices)
-    return np.minimum(np.arange(size * math.ceil(count / size)), count - 1).reshape(-1, size)
+    return padded_indices(count, size).reshape(-1, size)
 
 
 def _trained_params(model: Layer, stack: State) -> Params:
